@@ -1,0 +1,1 @@
+"""damond: everything that touches the operating system or a person."""

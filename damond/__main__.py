@@ -1,0 +1,5 @@
+"""`python -m damond`."""
+
+from damond.cli.main import main
+
+main()

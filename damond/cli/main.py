@@ -1,0 +1,59 @@
+"""The entry point. Command modules import heavy libraries only when they run."""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from damond.text import printable
+from damond_policy.errors import DamondError
+
+# Each name is a module of this package with a function called `command`.
+COMMANDS = {
+    "Try it on a trace": ("demo", "record", "replay", "predict", "export"),
+    "Run it": ("doctor", "check_config", "run", "clean_up"),
+    "Watch and control it": ("status", "top", "why", "pause", "resume", "restore"),
+    "Models": ("train", "explain"),
+}
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"damond {version('damond')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Move idle memory into zswap, and bring it back before it is needed."""
+
+
+for _panel, _names in COMMANDS.items():
+    for _name in filter(lambda name: find_spec(f"damond.cli.{name}"), _names):
+        _module = import_module(f"damond.cli.{_name}")
+        app.command(_name.replace("_", "-"), rich_help_panel=_panel)(_module.command)
+
+
+def _fail(message: str, status: int) -> None:
+    typer.echo("damond: " + "\n".join(map(printable, message.split("\n"))), err=True)
+    sys.exit(status)
+
+
+def main() -> None:
+    """Run a command, and turn the errors that a user can act on into a message and a status."""
+    try:
+        app(prog_name="damond")
+    except DamondError as error:
+        _fail(str(error), error.exit_status)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)

@@ -1,0 +1,37 @@
+"""What the engine answers at each tick."""
+
+from dataclasses import dataclass
+
+from damond_policy.arrays import Floats, Ints
+from damond_policy.cells import Cells
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A change of the engine's own mode, for the audit log."""
+
+    event: str
+    """`fallback`, `recovered`, `over_budget` or `within_budget`."""
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The moves of one tick, as ascending indices into `cells`, and the scores behind them."""
+
+    time_s: float
+    horizon_s: float
+    cells: Cells
+    features: Floats
+    """A row per cell, a column per entry of `features.FEATURES`."""
+    p_hot: Floats
+    pageout: Ints
+    prefetch: Ints
+    protect: Ints
+    """Cells whose protection begins now. They need no move."""
+    refresh: Ints
+    """Resident cells to touch, because memory is short and they are predicted hot."""
+    by_idle_age: bool = False
+    """Whether idle age decided, because the model is doing worse than it."""
+    short_of_room: bool = False
+    notices: tuple[Notice, ...] = ()
