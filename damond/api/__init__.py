@@ -1,0 +1,1 @@
+"""The HTTP and JSON API on a Unix socket: its bodies, server and client."""

@@ -1,0 +1,81 @@
+"""The status as Prometheus metrics."""
+
+from collections.abc import Iterator
+from operator import attrgetter
+from typing import get_args
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from damond.api.status import State, Status
+
+# Name after `damond_`: the attribute that it reports, and its help. `_total` makes a counter.
+DAEMON_METRICS = {
+    "last_tick_timestamp_seconds": ("unix_time_s", "When the loop last finished a tick."),
+    "paused": ("paused", "Whether the whole daemon is paused."),
+    "ticks_total": ("ticks_total", "Ticks done."),
+    "missed_ticks_total": ("missed_ticks_total", "Ticks that gave no data."),
+    "tick_seconds": ("cost.tick_s", "How long the last tick's work took."),
+    "resident_memory_bytes": ("cost.rss_bytes", "The daemon's own memory."),
+    "cpu_seconds_total": ("cost.cpu_s_total", "The daemon's own CPU time."),
+    "kdamond_cpu_ratio": ("cost.kdamond_cpu_share", "The share of a core that DAMON takes."),
+    "cell_budget": ("cell_budget", "Cells that all targets share."),
+}
+TARGET_METRICS = {
+    "dry_run": ("dry_run", "Whether decisions are only logged."),
+    "cells": ("cells", "Cells in use."),
+    "watched_bytes": ("watched_bytes", "Memory that could be moved, resident or not."),
+    "far_bytes": ("far_bytes", "Memory paged out."),
+    "pool_bytes": ("pool_bytes", "What paged-out memory takes in the zswap pool."),
+    "saved_bytes": ("saved_bytes", "Memory saved, net of the zswap pool."),
+    "stall_ratio": ("stall_share", "The recent share of time lost to memory stalls."),
+    "stall_budget_ratio": ("stall_budget_share", "The share of time that may be lost."),
+    "stall_seconds_total": ("stall_s_total", "Time lost to memory stalls."),
+    "paged_out_bytes_total": ("paged_out_bytes_total", "Memory paged out."),
+    "prefetched_bytes_total": ("prefetched_bytes_total", "Memory prefetched."),
+    "prefetch_hit_bytes_total": ("prefetch_hit_bytes_total", "Prefetched memory then used."),
+    "refaulted_bytes_total": ("refaulted_bytes_total", "Memory that the target faulted back."),
+    "model_auc": ("model.auc", "The model's live AUC."),
+    "idle_age_auc": ("model.idle_age_auc", "The live AUC of idle age."),
+    "model_calibration_error": ("model.calibration_error", "The model's calibration error."),
+    "model_fallback": ("model.by_idle_age", "Whether idle age decides in the model's place."),
+}
+
+
+def _family(name: str, text: str, *labels: str) -> CounterMetricFamily | GaugeMetricFamily:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    return kind(f"damond_{name}", text, labels=labels)
+
+
+class _Snapshot(Collector):
+    def __init__(self, status: Status) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._status
+        yield GaugeMetricFamily("damond_problems", "Problems in `status`.", len(status.problems))
+        for name, (attribute, text) in DAEMON_METRICS.items():
+            if (value := attrgetter(attribute)(status)) is not None:
+                family = _family(name, text)
+                family.add_metric([], value)
+                yield family
+        for name, (attribute, text) in TARGET_METRICS.items():
+            family = _family(name, text, "target")
+            for target in status.targets:
+                if (value := attrgetter(attribute)(target)) is not None:
+                    family.add_metric([target.name], value)
+            yield family
+        states = _family("state", "1 for the state that the target is in.", "target", "state")
+        skipped = _family("skipped_bytes", "Memory that can't be moved.", "target", "cause")
+        for target in status.targets:
+            for state in get_args(State):
+                states.add_metric([target.name, state], target.state == state)
+            for cause, size in target.skipped_bytes.items():
+                skipped.add_metric([target.name, cause], size)
+        yield from (states, skipped)
+
+
+def render_metrics(status: Status) -> bytes:
+    """The text exposition format. It holds no addresses and no pids."""
+    return generate_latest(_Snapshot(status))

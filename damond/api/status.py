@@ -1,0 +1,97 @@
+"""What the daemon says about itself. `status`, `top` and the metrics all come from this."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+VERSION = 1
+HEAT_BINS = 64
+
+State = Literal["waiting", "warming_up", "active", "held", "paused", "restoring"]
+"""`waiting`: no process matches. `held`: paging out has stopped, and `why` says why."""
+
+
+class ModelHealth(Struct, frozen=True, kw_only=True):
+    """How the model is doing on one target, by its own past predictions."""
+
+    name: str = "embedded"
+    """`embedded`, or the model's folder."""
+    auc: float | None = None
+    idle_age_auc: float | None = None
+    calibration_error: float | None = None
+    by_idle_age: bool = False
+    """Whether idle age is deciding, because the model did worse than it."""
+
+
+class Heat(Struct, frozen=True, kw_only=True):
+    """A target's cells in address order, averaged into at most `HEAT_BINS` shares each."""
+
+    accessed: list[float] = []
+    """The share of cells that were accessed in the last tick."""
+    p_hot: list[float] = []
+    far: list[float] = []
+
+
+class TargetStatus(Struct, frozen=True, kw_only=True):
+    """One target. Totals count from the daemon's start; None is not measured."""
+
+    name: str
+    state: State
+    why: str | None = None
+    dry_run: bool = False
+    pids: list[int] = []
+    cells: int = 0
+    watched_bytes: int = 0
+    """Its memory that damond could move, resident or not."""
+    far_bytes: int = 0
+    """How much of that is paged out; in a dry run, how much would be."""
+    pool_bytes: int | None = None
+    """What the paged-out memory takes in the zswap pool."""
+    saved_bytes: int = 0
+    """`far_bytes` less `pool_bytes`."""
+    skipped_bytes: dict[str, int] = {}
+    """Memory that can't be moved, by cause: `shared`, `locked`, `hugetlb`."""
+    stall_share: float | None = None
+    """The recent share of wall time that it lost to memory stalls."""
+    stall_budget_share: float
+    save_share: float | None = None
+    stall_s_total: float = 0.0
+    paged_out_bytes_total: int = 0
+    prefetched_bytes_total: int = 0
+    prefetch_hit_bytes_total: int = 0
+    """Prefetched memory that the target then used."""
+    refaulted_bytes_total: int = 0
+    model: ModelHealth = ModelHealth()
+    heat: Heat = Heat()
+
+
+class Cost(Struct, frozen=True, kw_only=True):
+    """What the daemon itself takes."""
+
+    rss_bytes: int = 0
+    cpu_s_total: float = 0.0
+    cpu_share: float = 0.0
+    """Recent CPU time over wall time, of one core."""
+    kdamond_cpu_share: float | None = None
+    tick_s: float = 0.0
+    """How long the last tick's work took."""
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    """A snapshot, made at the end of a tick."""
+
+    version: int = VERSION
+    pid: int
+    unix_time_s: float
+    """When this was made. An old one means that the loop is stuck."""
+    uptime_s: float
+    paused: bool = False
+    """Whether the whole daemon is paused, targets yet to come included."""
+    problems: list[str] = []
+    """Sentences on what is wrong now, such as a full log disk or a refused reload."""
+    cell_budget: int
+    ticks_total: int = 0
+    missed_ticks_total: int = 0
+    audit_log: str | None = None
+    cost: Cost = Cost()
+    targets: list[TargetStatus] = []

@@ -1,0 +1,85 @@
+"""Write the audit log."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from damond.audit import VERSION
+from damond.audit.files import RotatedFiles
+from damond.encoding import to_json
+
+
+class _Lines:
+    """A structlog logger that gathers lines, so that a tick's decisions take one write."""
+
+    def __init__(self) -> None:
+        self.pending: list[bytes] = []
+        self.msg = self.pending.append
+
+
+def _render(_logger: object, _method: str, line: Any) -> bytes:
+    return to_json(line) + b"\n"
+
+
+class AuditLog:
+    """Lines go to `write`. Without a clock, the same decisions give the same bytes.
+
+    Replay passes the `write` of a binary file, whose errors then reach its caller.
+    """
+
+    def __init__(self, write: Callable[[bytes], object], *, clock: bool = False) -> None:
+        self._write = write
+        self._lines = _Lines()
+        stamp = [structlog.processors.TimeStamper(fmt="iso", key="time")] if clock else []
+        self._log = structlog.BoundLogger(self._lines, [*stamp, _render], {"v": VERSION})
+
+    def decisions(self, target: str, decisions: Iterable[object]) -> bool:
+        """Log `reasons.Decision`s. False means that they are not on record: don't page out."""
+        for decision in decisions:
+            self._log.msg(target=target, **vars(decision))
+        return self._flush()
+
+    def event(self, event: str, /, **fields: object) -> bool:
+        """Log anything else, such as `model`, `config` or `outcome`. `action` is not a field."""
+        if "action" in fields:
+            raise ValueError("only decisions have an action")
+        self._log.msg(event, **fields)
+        return self._flush()
+
+    def _flush(self) -> bool:
+        data = b"".join(self._lines.pending)
+        self._lines.pending.clear()
+        if data:
+            self._write(data)
+        return True
+
+
+class LiveAuditLog(AuditLog):
+    """The daemon's log: stamped, private and rotated. A failed write is reported, not raised."""
+
+    def __init__(self, path: Path, max_bytes: int) -> None:
+        super().__init__(RotatedFiles(path, max_bytes).write, clock=True)
+        self.path = path
+        self.problem: str | None = None
+        """Why the last write failed, as a sentence for `status`; None while the log works."""
+        self.lost_lines = 0
+
+    def writable(self) -> bool:
+        """Whether the log works. Ask at each tick: after a failure, this is what tries again."""
+        if self.problem:
+            lost = self.lost_lines
+            if self.event("audit_recovered", lost_lines=lost, reason=self.problem):
+                self.problem, lost = None, 0
+            self.lost_lines = lost
+        return self.problem is None
+
+    def _flush(self) -> bool:
+        count = len(self._lines.pending)
+        try:
+            return super()._flush()
+        except OSError as error:
+            self.problem = f"the audit log {self.path} can't be written: {error.strerror}"
+            self.lost_lines += count
+            return False
