@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Protocol
 from damond.api.status import Status
 
 if TYPE_CHECKING:
-    from damond_policy.model import Model
-
     from damond_policy.arrays import Floats
+    from damond_policy.model import Model
 
 
 class Daemon(Protocol):

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from damond_policy.errors import InputError
+
 VERSION = 1
 HEAT_BINS = 64
 
@@ -95,3 +97,12 @@ class Status(Struct, frozen=True, kw_only=True):
     audit_log: str | None = None
     cost: Cost = Cost()
     targets: list[TargetStatus] = []
+
+    def select(self, name: str | None) -> list[TargetStatus]:
+        """The target of that name, or all of them."""
+        return [target for target in self.targets if name in (None, target.name)]
+
+    def check_name(self, name: str | None) -> None:
+        if name is not None and not self.select(name):
+            known = ", ".join(target.name for target in self.targets) or "none"
+            raise InputError(f"no target is called {name!r}. The targets are: {known}")

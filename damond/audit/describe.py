@@ -1,0 +1,67 @@
+"""Lines of the audit log, for a person."""
+
+from datetime import datetime
+
+import msgspec
+
+from damond.text import printable
+
+_SHOWN_FEATURES = 3
+
+
+class _Line(msgspec.Struct):
+    time: datetime | None = None
+    time_s: float | None = None
+    target: str = "damond"
+    event: str | None = None
+    action: str | None = None
+    reason: str | None = None
+    dry_run: bool = False
+    space: int = 0
+    start: int = 0
+    end: int = 0
+    p_hot: float = 0.0
+    horizon_s: float = 0.0
+    margin: float = 0.0
+    bias: float = 0.0
+    features: dict[str, float | None] = {}
+    contributions: dict[str, float] = {}
+
+
+def _when(line: _Line) -> str:
+    if line.time:
+        return f"{line.time.astimezone():%Y-%m-%d %H:%M:%S}"
+    return "-" if line.time_s is None else f"+{line.time_s:.1f}s"
+
+
+def _effects(line: _Line, count: int | None) -> list[str]:
+    """The largest SHAP contributions, and the rest together, so that they add up."""
+    ranked = sorted(line.contributions.items(), key=lambda item: -abs(item[1]))
+    rows = []
+    for name, effect in ranked[:count]:
+        value = line.features.get(name)
+        rows.append((effect, f"{name} = {'unknown' if value is None else f'{value:.4g}'}"))
+    if rest := ranked[len(rows) :]:
+        rows.append((sum(effect for _, effect in rest), f"{len(rest)} other features"))
+    return [f"  {effect:+7.2f}  {text}" for effect, text in rows]
+
+
+def describe(raw: bytes, *, all_features: bool = False) -> str:
+    """A decision with its reason and evidence, or one line for another event."""
+    line = msgspec.json.decode(raw, type=_Line)
+    title = f"{_when(line)}  {line.target}"
+    if line.action is None:
+        fields = msgspec.json.decode(raw)
+        told = [key for key in fields if key not in ("v", "time", "time_s", "target", "event")]
+        details = line.reason or " ".join(f"{key}={fields[key]}" for key in told)
+        return printable(f"{title}  [{line.event}] {details}")
+    space = f"pid {line.space}" if line.time else f"space {line.space}"
+    lines = [
+        f"{title}  {line.action}{' (dry run)' if line.dry_run else ''}"
+        f"  {space}  {line.start:#x}-{line.end:#x}",
+        f"  {line.reason}",
+        f"  {line.p_hot:.1%} likely to be accessed within {line.horizon_s:g} s:"
+        f" log-odds {line.margin:+.2f}, from an average of {line.bias:+.2f} and",
+        *_effects(line, None if all_features else _SHOWN_FEATURES),
+    ]
+    return "\n".join(map(printable, lines))

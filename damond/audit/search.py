@@ -1,0 +1,135 @@
+"""Find the newest lines of an audit log that answer a question, in bounded memory."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+import msgspec
+
+from damond.audit import VERSION
+from damond_policy.errors import InputError
+
+BLOCK_BYTES = 1 << 18
+MAX_LINE_BYTES = 4 << 20
+
+Moment = datetime | float
+"""A wall-clock time, or seconds since a target's first snapshot."""
+
+
+class Head(msgspec.Struct, gc=False):
+    """The fields that a search looks at. The decoder skips the rest without building it."""
+
+    v: int
+    target: str | None = None
+    action: str | None = None
+    time: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
+    time_s: float | None = None
+    space: int | None = None
+    start: int = 0
+    end: int = 0
+
+
+@dataclass(frozen=True)
+class Query:
+    """Which lines are wanted. None is any."""
+
+    target: str | None = None
+    action: str | None = None
+    pid: int | None = None
+    address: int | None = None
+    since: Moment | None = None
+    until: Moment | None = None
+    events: bool = False
+    """Whether lines other than decisions are wanted too, for the same target and time."""
+
+    def matches(self, head: Head) -> bool:
+        if head.action is None:
+            wanted = self.events and (self.target is None or head.target in (None, self.target))
+        else:
+            wanted = (
+                (self.address is None or head.start <= self.address < head.end)
+                and self.target in (None, head.target)
+                and self.action in (None, head.action)
+                and self.pid in (None, head.space)
+            )
+        return (
+            wanted
+            and (self.since is None or _seconds_after(head, self.since) >= 0)
+            and (self.until is None or _seconds_after(head, self.until) <= 0)
+        )
+
+
+def _seconds_after(head: Head, moment: Moment) -> float:
+    if not isinstance(moment, datetime):
+        return float("nan") if head.time_s is None else head.time_s - moment
+    if head.time is None:
+        raise InputError(
+            "this log is from a replay, so it has no wall-clock times."
+            " Count from the start of the trace, like +90s."
+        )
+    return (head.time - moment).total_seconds()
+
+
+def log_files(path: Path) -> list[Path]:
+    """The log and its rotated parts, newest first."""
+    prefix = f"{path.name}."
+    endings = (file.name.removeprefix(prefix) for file in path.parent.iterdir())
+    older = (Path(f"{path}.{n}") for n in sorted({int(e) for e in endings if e.isdecimal()}))
+    return [file for file in (path, *older) if file.exists()]
+
+
+def _lines_backward(file: BinaryIO) -> Iterator[bytes]:
+    position, partial = file.seek(0, os.SEEK_END), b""
+    while position:
+        size = min(BLOCK_BYTES, position)
+        position = file.seek(position - size)
+        lines = file.read(size).split(b"\n")
+        lines[-1] += partial
+        partial = lines[0][:MAX_LINE_BYTES]
+        yield from lines[:0:-1]
+    yield partial.removeprefix(b"\xef\xbb\xbf")
+
+
+class Search:
+    """Iterating gives the matching lines, newest first, and counts the damaged ones it passes."""
+
+    def __init__(self, path: Path, query: Query) -> None:
+        self._path, self._query = path, query
+        self.damaged_lines = 0
+
+    def __iter__(self) -> Iterator[bytes]:
+        decode, matches = msgspec.json.Decoder(Head).decode, self._query.matches
+        readable = False
+        for line in self._lines():
+            try:
+                head = decode(line)
+            except (ValueError, RecursionError):
+                self.damaged_lines += bool(line.strip())
+                if not readable and self.damaged_lines > 1000:
+                    break
+                continue
+            readable = True
+            if head.v > VERSION:
+                raise InputError(f"{self._path}: version {head.v} needs a newer damond")
+            if matches(head):
+                yield line
+        if self.damaged_lines and not readable:
+            raise InputError(f"{self._path}: not an audit log: no line of it is one of damond's")
+
+    def _lines(self) -> Iterator[bytes]:
+        with ExitStack() as stack:
+            # All are opened first, so that a rotation during the search hides and repeats nothing.
+            try:
+                paths = log_files(self._path) or [self._path]
+                files = [stack.enter_context(path.open("rb")) for path in paths]
+            except OSError as error:
+                hint = ". Run this as root." if isinstance(error, PermissionError) else ""
+                raise InputError(f"{self._path}: {error.strerror}{hint}") from None
+            for file in {os.fstat(file.fileno()).st_ino: file for file in files}.values():
+                if not file.seekable():
+                    raise InputError(f"{self._path}: give a file: a pipe can't be read backward")
+                yield from _lines_backward(file)

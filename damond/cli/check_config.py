@@ -1,0 +1,46 @@
+"""`damond check-config`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from damond import paths
+from damond.text import printable
+from damond_policy.errors import InputError
+
+
+def command(
+    file: Annotated[
+        Path | None, typer.Argument(help="The configuration.", show_default=str(paths.CONFIG))
+    ] = None,
+) -> None:
+    """Check a configuration, its drop-ins and the models that they name. Changes nothing."""
+    from damond.config.load import config_files, load_config
+    from damond.config.tunables import TUNABLE_NAMES, key_of, show
+
+    config = load_config(file)
+    targets = config.enabled_targets()
+    users = {target.model: f"targets.{target.name}" for target in targets}
+    for folder, user in (users | {config.defaults.model: "defaults"}).items():
+        if folder:
+            _check_model(folder, user)
+    lines = [f"{path}: valid" for path in config_files(file)] or [f"{paths.CONFIG}: no such file"]
+    for target in targets:
+        values = {name: getattr(target.settings, name) for name in TUNABLE_NAMES}
+        said = [f"{key_of(n)} {show(n, value)}" for n, value in values.items() if value is not None]
+        dry_run = ", dry run" if target.dry_run else ""
+        lines.append(f"{target.name}: {target.kind} {target.match}{dry_run}")
+        lines.append(f"  {', '.join(said)}, model {target.model or 'embedded'}")
+    if not targets:
+        lines.append("No targets, so damond would touch no process.")
+    typer.echo("\n".join(map(printable, lines)))
+
+
+def _check_model(folder: Path, user: str) -> None:
+    from damond_policy.model import Model
+
+    try:
+        Model.load(folder)
+    except InputError as error:
+        raise InputError(f"{user}.model: {error}") from None

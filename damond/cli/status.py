@@ -1,0 +1,20 @@
+"""`damond status`."""
+
+from typing import Annotated
+
+import typer
+
+from damond.cli.daemon_options import SocketOption
+
+
+def command(
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    socket: SocketOption = None,
+) -> None:
+    """Show what is saved, what it costs in stalls, and how the model is doing."""
+    from damond.api.client import Client
+    from damond.encoding import to_json
+    from damond.status_text import status_text
+
+    status = Client(socket).status()
+    typer.echo(to_json(status) if as_json else status_text(status))

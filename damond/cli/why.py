@@ -1,0 +1,117 @@
+"""`damond why`."""
+
+import re
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from enum import StrEnum
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from damond.cli.daemon_options import SocketOption, TargetArgument
+from damond.units import option, parse_duration
+from damond_policy.errors import DamondError, InputError
+
+
+class Action(StrEnum):
+    pageout = "pageout"
+    prefetch = "prefetch"
+    protect = "protect"
+
+
+def parse_address(text: str) -> int:
+    """Hexadecimal as /proc/PID/maps and debuggers print it, or decimal as the log holds it."""
+    text = text.strip().lower()
+    if not re.fullmatch(r"(0x)?[0-9a-f]{1,20}", text):
+        raise ValueError(f"{text!r} is not an address: write it like 0x7f3a5c000000")
+    # Twelve digits is how the kernel prints a user address; in decimal those have 14 or 15.
+    if text.isdecimal() and len(text) in (8, 12):
+        raise ValueError(
+            f"{text} could be hexadecimal or decimal: write 0x{text} or {int(text):#x}"
+        )
+    return int(text, 10 if text.isdecimal() else 16)
+
+
+def parse_moment(text: str) -> datetime | float:
+    """A local or ISO time, a duration ago, or `+90s` from the first snapshot."""
+    text = text.strip()
+    if text.startswith("+"):
+        return parse_duration(text[1:])
+    with suppress(ValueError, OverflowError):
+        if re.match(r"\d{4}-", text):
+            return datetime.fromisoformat(text.upper()).astimezone()
+        if re.match(r"\d\d?:", text):
+            clock = time.fromisoformat(re.sub(r"^\d:", r"0\g<0>", text))
+            return datetime.combine(date.today(), clock).astimezone()
+        if not text[-1:].isdecimal():
+            ago_s = parse_duration(text.removeprefix("-").removesuffix("ago"))
+            return datetime.now().astimezone() - timedelta(seconds=ago_s)
+    raise ValueError(f"{text!r} is not a time: write 14:30, 2027-01-31 14:30, 10min (ago) or +90s")
+
+
+_address_option = option(parse_address, "ADDRESS")
+_time_option = option(parse_moment, "TIME")
+
+
+def _live_log(socket: Path | None) -> Path:
+    """The log that the daemon writes or, if it isn't running, the configured one."""
+    from damond.api.client import Client
+
+    with suppress(DamondError):
+        if path := Client(socket).status().audit_log:
+            return Path(path)
+    from damond.config.load import load_config
+
+    return load_config().audit.path
+
+
+def command(
+    target: TargetArgument = None,
+    address: Annotated[int | None, _address_option(help="Only ranges that hold it.")] = None,
+    pid: Annotated[int | None, typer.Option(help="Only this process.")] = None,
+    action: Annotated[
+        Action | None, typer.Option(case_sensitive=False, help="Only this action.")
+    ] = None,
+    since: Annotated[
+        Any, _time_option(help="From 14:30, 2027-01-31 14:30, 10min (ago) or +90s (of a trace).")
+    ] = None,
+    until: Annotated[Any, _time_option(help="Up to this time.")] = None,
+    events: Annotated[
+        bool, typer.Option("--events", help="Also show outcomes, pauses, reloads and the like.")
+    ] = False,
+    limit: Annotated[
+        int, typer.Option("--limit", "-n", min=1, max=100_000, help="Show the newest so many.")
+    ] = 10,
+    all_features: Annotated[
+        bool, typer.Option("--all-features", help="Show the effect of every feature.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the log's own lines.")] = False,
+    audit: Annotated[
+        Path | None, typer.Option(help="The audit log.", show_default="the daemon's")
+    ] = None,
+    socket: SocketOption = None,
+) -> None:
+    """Show the latest decisions for a target, address or time, with their reasons."""
+    from damond.audit.describe import describe
+    from damond.audit.search import Query, Search
+
+    if since is not None and type(since) is type(until) and since > until:
+        raise InputError("--since is later than --until")
+    path = audit or _live_log(socket)
+    search = Search(path, Query(target, action, pid, address, since, until, events))
+    lines = list(islice(search, limit))
+    for line in reversed(lines):
+        try:
+            typer.echo(
+                line.strip() if as_json else describe(line, all_features=all_features) + "\n"
+            )
+        except ValueError:
+            search.damaged_lines += 1
+    if search.damaged_lines:
+        typer.echo(f"Damaged lines skipped: {search.damaged_lines}.", err=True)
+    if not lines:
+        typer.echo("No decision matches." + ("" if events else " Try --events."), err=True)
+    elif len(lines) == limit and not as_json:
+        typer.echo(f"These are the newest {limit}. --limit shows more.", err=True)

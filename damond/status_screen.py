@@ -1,0 +1,74 @@
+"""A frame of `damond top`: a table of targets, and a heatmap of each one's recent accesses."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group
+from rich.table import Column, Table
+from rich.text import Text
+
+from damond.api.status import HEAT_BINS, Status, TargetStatus
+from damond.status_text import daemon_lines, hit_text, stall_text, state_text
+from damond.text import printable
+from damond.units import format_duration, format_share, format_size
+
+_MAX_PAST_ROWS = 30
+_SHADES = "·░▒▓█"
+_HEADINGS = ("saved", "watched", "stalls", "budget", "hits", "AUC")
+
+
+def _strip(label: str, shares: Sequence[float], colour: str) -> Text:
+    """Only zero is a dot, so that one access in a large range still shows."""
+    shades = "".join(_SHADES[0 if share <= 0 else min(1 + int(share * 4), 4)] for share in shares)
+    wide = "".join(shade * max(HEAT_BINS // max(len(shares), 1), 1) for shade in shades)
+    return Text.assemble(f"{label:>13} ", (wide, colour), no_wrap=True)
+
+
+def _table(targets: list[TargetStatus]) -> Table:
+    numbers = (Column(heading, justify="right", no_wrap=True) for heading in _HEADINGS)
+    table = Table("target", "state", *numbers, box=None, pad_edge=False)
+    for target in targets:
+        over = (target.stall_share or 0) > target.stall_budget_share
+        auc = "-" if target.model.auc is None else f"{target.model.auc:.3f}"
+        table.add_row(
+            Text(printable(target.name)),
+            state_text(target),
+            "-" if target.dry_run else format_size(target.saved_bytes),
+            format_size(target.watched_bytes),
+            Text(stall_text(target), "bold red" if over else ""),
+            format_share(target.stall_budget_share),
+            hit_text(target),
+            "idle age" if target.model.by_idle_age else auc,
+        )
+    return table
+
+
+class Screen:
+    """Keeps the snapshots that the heatmaps' past rows come from."""
+
+    def __init__(self, only: str | None) -> None:
+        self._only = only
+        self._past: deque[Status] = deque(maxlen=_MAX_PAST_ROWS)
+
+    def frame(self, status: Status, height: int) -> Group:
+        if not self._past or self._past[-1].unix_time_s != status.unix_time_s:
+            self._past.append(status)
+        targets = sorted(status.select(self._only), key=lambda target: -target.watched_bytes)
+        header = [Text(line) for line in daemon_lines(status)]
+        mapped = [target for target in targets if target.heat.far]
+        free = height - len(header) - len(targets) - 2
+        rows = max(free // max(len(mapped), 1) - 4, 1)
+        maps = [line for target in mapped for line in self._heatmap(target, rows)]
+        return Group(*header, "", _table(targets), *maps)
+
+    def _heatmap(self, target: TargetStatus, rows: int) -> Iterator[Text]:
+        yield Text()
+        title = f"{target.name}: {target.why or 'low addresses on the left'}"
+        yield Text(printable(title), "bold", no_wrap=True, overflow="ellipsis")
+        for status in list(self._past)[-rows:]:
+            age_s = round(self._past[-1].uptime_s - status.uptime_s)
+            label = "accessed now" if status is self._past[-1] else f"{format_duration(age_s)} ago"
+            for then in status.select(target.name):
+                yield _strip(label, then.heat.accessed, "red")
+        yield _strip("predicted hot", target.heat.p_hot, "yellow")
+        yield _strip("paged out", target.heat.far, "blue")
