@@ -1,0 +1,111 @@
+"""What every reader of DAMON's formats yields, and the limits that they share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from damond_policy.arrays import Ints
+from damond_policy.projection import MAX_SPACES, Regions
+
+MAX_REGIONS = 1 << 18
+"""In one snapshot. DAMON's default limit is 1,000."""
+MAX_SOURCES = 256
+MAX_TIME_S = 1e11
+
+
+class TraceError(Exception):
+    """The input is damaged or past a limit. The message names the place, but not the file."""
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot(Regions):
+    """One aggregation of one source, with all of its targets."""
+
+    source: str
+    time_s: float
+    """When the aggregation ended, on the trace's own clock."""
+    span_s: float | None = None
+    """How long it took, where the trace says so."""
+
+
+class Remarks:
+    """Plain sentences about a trace. Of each kind, the first is kept and the rest are counted."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, str] = {}
+        self._counts: dict[str, int] = {}
+
+    def add(self, kind: str, sentence: str) -> None:
+        self._first.setdefault(kind, sentence)
+        self._counts[kind] = self._counts.get(kind, 0) + 1
+
+    def cut_off(self, place: str) -> None:
+        self._first.setdefault("cut", f"The last snapshot is cut off at {place} and was dropped.")
+
+    def sentences(self) -> list[str]:
+        return [
+            f"{sentence} That happened {count:,} times in all."
+            if (count := self._counts.get(kind, 1)) > 1
+            else sentence
+            for kind, sentence in self._first.items()
+        ]
+
+
+class Aggregations:
+    """Joins the targets of one kdamond, which traces list one after another, into snapshots."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.time_s = -np.inf
+        self._added_s = -np.inf
+        self._span_s: float | None = None
+        self._spaces: dict[int | None, int] = {}
+        self._targets: dict[int, tuple[Ints, ...]] = {}
+
+    def continued_by(self, target: int | None, time_s: float) -> bool:
+        """Whether a target's rows belong to the snapshot that is being put together."""
+        # The targets of one aggregation are written within milliseconds of each other.
+        return self._space_of(target) not in self._targets and time_s <= self._added_s + 0.05
+
+    def add(
+        self, target: int | None, time_s: float, rows: tuple[Ints, ...], span_s: float | None = None
+    ) -> list[Snapshot]:
+        """Take one target's start, end and count arrays. Returns the snapshot that this ends."""
+        ended = [] if self.continued_by(target, time_s) else self.flush()
+        if not self._targets:
+            self.time_s, self._span_s = max(time_s, self.time_s), span_s
+        self._targets[self._spaces[target]] = rows
+        self._added_s = time_s
+        return ended
+
+    def flush(self) -> list[Snapshot]:
+        targets, self._targets = self._targets, {}
+        if not targets:
+            return []
+        if len(targets) == 1:
+            ((only, (start, end, accesses)),) = targets.items()
+            space = np.full(len(start), only)
+        else:
+            order = sorted(targets)
+            space = np.repeat(order, [len(targets[each][0]) for each in order])
+            start, end, accesses = map(np.concatenate, zip(*map(targets.get, order), strict=True))
+        if len(start) > MAX_REGIONS:
+            raise too_many_regions(f"time {self.time_s:.6f}")
+        return [Snapshot(space, start, end, accesses, self.source, self.time_s, self._span_s)]
+
+    def _space_of(self, target: int | None) -> int:
+        """Before Linux 5.18 a target's id was a pid or a kernel pointer: those get numbers."""
+        if target not in self._spaces:
+            free = set(range(MAX_SPACES)).difference(self._spaces.values())
+            if not free:
+                raise TraceError(f"{self.source} has more than {MAX_SPACES:,} targets.")
+            self._spaces[target] = target if target is not None and target in free else min(free)
+        return self._spaces[target]
+
+
+def too_many_regions(place: str) -> TraceError:
+    return TraceError(f"{place}: a snapshot has more than {MAX_REGIONS:,} regions.")
+
+
+def too_many_sources(place: str) -> TraceError:
+    return TraceError(f"{place}: the trace has more than {MAX_SOURCES:,} kdamonds.")

@@ -1,0 +1,205 @@
+"""Snapshots from the text of ftrace, `perf script` and `trace-cmd report`."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from damond.traces.rows import Block, Rows
+from damond.traces.snapshot import (
+    MAX_REGIONS,
+    MAX_SOURCES,
+    Aggregations,
+    Remarks,
+    Snapshot,
+    TraceError,
+    too_many_regions,
+    too_many_sources,
+)
+from damond_policy.arrays import Ints
+
+MAX_LINE_BYTES = 1 << 20
+MAX_FOREIGN_BYTES = 256 << 20
+"""Of text in a row without the event. This bounds what a compressed file can make us read."""
+
+# What stands before the event: the task, then CPU and flags, the time, and perf's period.
+_HEAD_BYTES = 256
+_TASK = re.compile(rb"(kdamond\.\w+|[^\s\[]+)(?:-| +(?:\d+/)?)(\d+)(?=[ \t])|kdamond\.\w+")
+_TIME = re.compile(rb"(?<![\w.])(\d{1,11}\.\d+):[ \t]+(?:\d+[ \t]+)?(?:damon:)?\Z")
+# ftrace's default clock may differ a little between CPUs.
+_CLOCK_SKEW_S = 0.5
+
+
+@dataclass
+class _Partial:
+    """The rows so far of one target's snapshot."""
+
+    target: int
+    nr_regions: int
+    time_s: float
+    line: int
+    end: int = 0
+    count: int = 0
+    pieces: list[tuple[Ints, ...]] = field(default_factory=list)
+
+
+class TextParser:
+    """Takes text in pieces of any size. A snapshot comes out when the next one has been seen."""
+
+    def __init__(self, remarks: Remarks | None = None) -> None:
+        self.remarks = remarks or Remarks()
+        self._rest = b""
+        self._line = 1
+        self._foreign_bytes = 0
+        self._task_width = 0
+        self._partial: dict[str, _Partial] = {}
+        self._sources: dict[str, Aggregations] = {}
+        self._source_of: dict[tuple[str, int], Aggregations] = {}
+
+    def feed(self, data: bytes) -> list[Snapshot]:
+        cut = data.rfind(b"\n") + 1
+        snapshots = self._parse(self._rest + data[:cut]) if cut else []
+        self._rest = data[cut:] if cut else self._rest + data
+        if len(self._rest) > MAX_LINE_BYTES:
+            raise _too_long(self._line)
+        return snapshots
+
+    def finish(self) -> list[Snapshot]:
+        """The snapshots still held back at the end of the text."""
+        rest, self._rest, line = self._rest, b"", self._line
+        snapshots = []
+        # Without its newline, a row is known to be whole only if an age follows the count.
+        if re.search(rb"\d: \d+ \d+\s*\Z", rest[-64:]):
+            snapshots = self._parse(rest + b"\n")
+        elif b"kdamond" in rest or b"damon_aggregated" in rest:
+            self.remarks.cut_off(f"line {line:,}")
+        for task, partial in self._partial.items():
+            self.remarks.cut_off(f"line {line - (not rest):,}")
+            source = self._source_of.get((task, partial.target))
+            if source and source.continued_by(partial.target, partial.time_s):
+                source.flush()
+        self._partial.clear()
+        return snapshots + [each for source in self._sources.values() for each in source.flush()]
+
+    def _parse(self, lines: bytes) -> list[Snapshot]:
+        block = Block(lines)
+        too_long = np.diff(block.newlines) > MAX_LINE_BYTES + 1
+        if too_long.any():
+            raise _too_long(self._line + int(too_long.argmax()))
+        rows = block.rows()
+        if not rows.valid.all():
+            raise TraceError(
+                f"line {self._line + rows.line[rows.valid.argmin()]:,}: damaged event. Expected "
+                "'damon_aggregated: target_id=N nr_regions=N START-END: COUNT'."
+            )
+        self._foreign_bytes = 0 if len(rows.line) else self._foreign_bytes + len(lines)
+        if self._foreign_bytes > MAX_FOREIGN_BYTES:
+            raise TraceError(
+                f"line {self._line:,}: no damon_aggregated event in {MAX_FOREIGN_BYTES >> 20} MiB "
+                "of text. If there are some later, pick them out with: grep damon_aggregated"
+            )
+        snapshots = []
+        for first, stop, task in self._runs(block, rows) if len(rows.line) else ():
+            while first < stop:
+                partial = self._partial_for(task, block, rows, first)
+                piece = slice(first, min(stop, first + partial.nr_regions - partial.count))
+                partial.pieces.append((rows.start[piece], rows.end[piece], rows.accesses[piece]))
+                partial.count += piece.stop - first
+                partial.end, first = rows.end.item(piece.stop - 1), piece.stop
+                if partial.count == partial.nr_regions:
+                    snapshots += self._complete(task, self._partial.pop(task))
+        self._line += len(block.newlines) - 1
+        return snapshots
+
+    def _runs(self, block: Block, rows: Rows) -> list[tuple[int, int, str]]:
+        """Runs of rows that have one task and target and rising addresses, with their task."""
+        width = self._task_width
+        follows = (
+            block.same_beginning(rows.line_at, width)
+            & (rows.target[1:] == rows.target[:-1])
+            & (rows.nr_regions[1:] == rows.nr_regions[:-1])
+            & (rows.start[1:] >= rows.end[:-1])
+        )
+        firsts = np.append(True, ~follows).nonzero()[0]
+        tasks = []
+        for begin, end in zip(
+            rows.line_at[firsts].tolist(), rows.event_at[firsts].tolist(), strict=True
+        ):
+            end = min(end, begin + _HEAD_BYTES)
+            named_at = block.text.find(b"kdamond", begin, end)
+            match = _TASK.search(block.text, max(begin, named_at), end)
+            self._task_width = max(self._task_width, match.end() + 1 - begin if match else 0)
+            tasks.append(self._task_name(match))
+        if self._task_width > width:
+            return self._runs(block, rows)
+        return list(
+            zip(firsts.tolist(), [*firsts[1:].tolist(), len(rows.line)], tasks, strict=True)
+        )
+
+    @staticmethod
+    def _task_name(match: re.Match[bytes] | None) -> str:
+        """Only the pid tells kdamonds apart, and ftrace may forget a task's name."""
+        return f"kdamond {match[2].decode()}" if match and match[2] else "kdamond"
+
+    def _partial_for(self, task: str, block: Block, rows: Rows, row: int) -> _Partial:
+        target, nr_regions = rows.target.item(row), rows.nr_regions.item(row)
+        if partial := self._partial.get(task):
+            same = (partial.target, partial.nr_regions) == (target, nr_regions)
+            if same and rows.start.item(row) >= partial.end:
+                return partial
+            self.remarks.add(
+                "incomplete",
+                f"The snapshot at line {partial.line:,} has only {partial.count:,} of its "
+                f"{partial.nr_regions:,} regions and was dropped: events were lost or damaged.",
+            )
+        line, end = self._line + rows.line.item(row), rows.event_at.item(row)
+        if nr_regions > MAX_REGIONS:
+            raise too_many_regions(f"line {line:,}")
+        if len(self._partial) > MAX_SOURCES:
+            raise too_many_sources(f"line {line:,}")
+        time = _TIME.search(block.text, max(rows.line_at.item(row), end - 48), end)
+        if not time:
+            raise TraceError(
+                f"line {line:,}: no time in seconds, such as '12.345678:', before the event. "
+                "Print the trace with its times, from a clock that counts seconds."
+            )
+        partial = self._partial[task] = _Partial(target, nr_regions, float(time[1]), line)
+        return partial
+
+    def _complete(self, task: str, whole: _Partial) -> list[Snapshot]:
+        source = self._source_of.get((task, whole.target)) or self._place(task, whole)
+        if whole.time_s < source.time_s - _CLOCK_SKEW_S:
+            raise TraceError(
+                f"line {whole.line:,}: time goes back from {source.time_s:.6f} to "
+                f"{whole.time_s:.6f}. If traces were joined, give each as a file of its own."
+            )
+        columns = whole.pieces[0]
+        if len(whole.pieces) > 1:
+            columns = tuple(map(np.concatenate, zip(*whole.pieces, strict=True)))
+        return source.add(whole.target, whole.time_s, columns)
+
+    def _place(self, task: str, whole: _Partial) -> Aggregations:
+        """Find the source of a target that has not been seen before."""
+        name = task
+        if task in self._sources and whole.time_s < self._sources[task].time_s - _CLOCK_SKEW_S:
+            # `damo convert` writes all of one target's snapshots before the next target's.
+            name = f"{task} target {whole.target}"
+        if name not in self._sources and len(self._sources) >= MAX_SOURCES:
+            raise too_many_sources(f"line {whole.line:,}")
+        source = self._sources.setdefault(name, Aggregations(name))
+        self._source_of[task, whole.target] = source
+        return source
+
+
+def _too_long(line: int) -> TraceError:
+    return TraceError(
+        f"line {line:,} is longer than {MAX_LINE_BYTES >> 20} MiB, so this is not a text trace."
+    )
+
+
+def read_text(chunks: Iterable[bytes], remarks: Remarks) -> Iterator[Snapshot]:
+    parser = TextParser(remarks)
+    for chunk in chunks:
+        yield from parser.feed(chunk)
+    yield from parser.finish()

@@ -1,0 +1,214 @@
+"""From DAMON's regions, which split and merge, to cells, which carry a history."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from damond_policy.arrays import Bools, Floats, Ints
+from damond_policy.cells import Cells
+
+MAX_CELLS = 1 << 16
+MAX_SPACES = 1 << 12
+MAX_ADDRESS = 1 << 62
+
+# A tick has a fixed cost that this many cells don't add much to.
+_MIN_BUDGET = 256
+_CELLS_PER_REGION = 3
+# Regions that stood for this many ticks are pinned, not adaptive.
+_PINNED_TICKS = 30
+_FORGET_TICKS = 120
+# A new layout costs the engine a copy of its history, so refinements are rationed.
+_REFINE_BURST = 16
+_REFINE_TICKS = 16
+# The grid works on keys: a page number with the address space above it.
+_PAGE_BITS = 12
+_SPACE_SHIFT = 51
+
+
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """One snapshot's disjoint regions as int64 arrays, sorted by space and then by start."""
+
+    space: Ints
+    start: Ints
+    end: Ints
+    accesses: Ints | Floats
+
+
+class Projector:
+    """Projects one source's snapshots onto cells, tick by tick, from the past alone."""
+
+    def __init__(self) -> None:
+        self._layout = b""
+        self._stood_ticks = _PINNED_TICKS
+        self._pinned: Cells | None = None
+        self._grid = _Grid()
+
+    def project(self, snapshots: Sequence[Regions]) -> tuple[Cells, Floats]:
+        """The cells and their counts, added up over the snapshots of one tick.
+
+        In each snapshot a cell takes the highest count among the regions that overlap it.
+        """
+        last = snapshots[-1]
+        layout = _layout_of(last)
+        steady = len(last.start) <= MAX_CELLS and all(
+            _layout_of(other) == layout for other in snapshots[:-1]
+        )
+        if steady and layout == self._layout:
+            self._stood_ticks += 1
+            if self._pinned is None and self._stood_ticks >= _PINNED_TICKS:
+                self._pinned = _cells_of(last)
+        else:
+            # One change after a long stand is a pinned grid that follows its mappings.
+            regridded = steady and self._stood_ticks >= _PINNED_TICKS
+            self._pinned = _cells_of(last) if regridded else None
+            self._layout, self._stood_ticks = layout, 0
+        if self._pinned is None:
+            return self._grid.project(snapshots)
+        counts = last.accesses.astype(np.float32)
+        for other in snapshots[:-1]:
+            counts += other.accesses
+        return self._pinned, counts
+
+
+def _layout_of(regions: Regions) -> bytes:
+    return b"".join((regions.space.tobytes(), regions.start.tobytes(), regions.end.tobytes()))
+
+
+def _cells_of(regions: Regions) -> Cells:
+    return Cells(regions.space.copy(), regions.start.copy(), regions.end.copy())
+
+
+class _Grid:
+    """Cells cut at aligned addresses: evenly everywhere, and finer where accesses were seen.
+
+    Half of the budget goes to the even cut. The rest follows accessed regions, so a few busy
+    megabytes inside an idle terabyte keep their detail.
+    """
+
+    def __init__(self) -> None:
+        self._budget = _MIN_BUDGET
+        self._unit = 1
+        self._credit = float(_REFINE_BURST)
+        self._ticks = 0
+        self._marks: Ints = np.empty(0, np.int64)
+        self._set_cells(self._marks, self._marks, self._marks)
+
+    def project(self, snapshots: Sequence[Regions]) -> tuple[Cells, Floats]:
+        space = np.concatenate([each.space for each in snapshots]) << _SPACE_SHIFT
+        start = space + (np.concatenate([each.start for each in snapshots]) >> _PAGE_BITS)
+        end = space - (-np.concatenate([each.end for each in snapshots]) >> _PAGE_BITS)
+        accesses = np.concatenate([each.accesses for each in snapshots])
+        sizes = [len(each.start) for each in snapshots]
+        hot = accesses.nonzero()[0]
+        self._ticks += 1
+        self._budget = min(MAX_CELLS, max(self._budget, _CELLS_PER_REGION * max(sizes)))
+        self._credit = min(_REFINE_BURST, self._credit + 1 / _REFINE_TICKS)
+
+        first, stop = self._overlapped(start, end)
+        if not self._covers(start, end, first, stop):
+            self._lay_out(start, end, hot)
+            first, stop = self._overlapped(start, end)
+        elif self._credit >= 1 and self._blurs(end[hot] - start[hot], first[hot], stop[hot]):
+            self._credit -= 1
+            self._lay_out(start, end, hot)
+            first, stop = self._overlapped(start, end)
+
+        count = len(self._start)
+        row = np.arange(0, len(sizes) * count, count).repeat(sizes)[hot]
+        widths = stop[hot] - first[hot]
+        table = np.zeros(len(sizes) * count, np.float32)
+        values = accesses[hot].astype(np.float32).repeat(widths)
+        np.maximum.at(table, _ranges(row + first[hot], widths), values)
+        counts: Floats = table.reshape(len(sizes), count).sum(axis=0)
+        depth = np.bincount(first, minlength=count + 1) - np.bincount(stop, minlength=count + 1)
+        seen = depth[:-1].cumsum() > 0
+        counts[~seen] = np.nan
+        self._seen_at[seen] = self._ticks
+        return self._cells, counts
+
+    def _overlapped(self, start: Ints, end: Ints) -> tuple[Ints, Ints]:
+        """For each region, the first cell that it overlaps and the one after the last."""
+        return self._end.searchsorted(start, "right"), self._start.searchsorted(end)
+
+    def _covers(self, start: Ints, end: Ints, first: Ints, stop: Ints) -> bool:
+        if (first >= stop).any():
+            return False
+        return bool(((self._start[first] <= start) & (self._reach[first] >= end)).all())
+
+    def _blurs(self, size: Ints, first: Ints, stop: Ints) -> bool:
+        """Whether an accessed region lies in a cell far larger than it needs to be."""
+        widest = np.maximum(self._size[first], self._size[stop - 1])
+        return bool((widest > 4 * np.maximum(size, self._unit)).any())
+
+    def _lay_out(self, start: Ints, end: Ints, hot: Ints) -> None:
+        recent = self._seen_at > self._ticks - _FORGET_TICKS
+        low, high = _extents(
+            np.concatenate([start, self._start[recent]]), np.concatenate([end, self._end[recent]])
+        )
+        if len(low) > self._budget // 2:
+            low, high = _bridged(*_extents(start, end), self._budget // 2)
+        step = _power_of_two(2 * float((high - low).sum()) / self._budget, up=True)
+        counts = (high - 1) // step - low // step
+        fixed = np.concatenate([low, _ranges(low // step + 1, counts) * step])
+        # A large region says little about where in it the access was: its marks are coarse.
+        grain = np.maximum(self._unit, _power_of_two((end[hot] - start[hot]) / 2, up=False))
+        marks = [self._marks, start[hot] // grain * grain, -(-end[hot] // grain) * grain]
+        self._marks = _inside(np.unique(np.concatenate(marks)), low, high)
+        while len(cuts := np.union1d(fixed, self._marks)) > self._budget and len(self._marks):
+            self._unit = min(2 * self._unit, int(step))
+            below = self._marks // self._unit * self._unit
+            around = np.union1d(below, below + self._unit * (below < self._marks))
+            self._marks = _inside(around, low, high) if self._unit < step else around[:0]
+        reach = high[low.searchsorted(cuts, "right") - 1]
+        ends = np.minimum(reach, np.append(cuts[1:], high[-1]))
+        if not (np.array_equal(cuts, self._start) and np.array_equal(ends, self._end)):
+            self._set_cells(cuts, ends, reach)
+
+    def _set_cells(self, start: Ints, end: Ints, reach: Ints) -> None:
+        """`reach` is, per cell, where the run of adjacent cells that it belongs to ends."""
+        space = start >> _SPACE_SHIFT
+        base = space << _SPACE_SHIFT
+        cells = Cells(space, (start - base) << _PAGE_BITS, (end - base) << _PAGE_BITS)
+        seen_at = np.full(len(start), self._ticks)
+        if len(start) and len(self._start):
+            origin = cells.origins(self._cells)
+            seen_at = np.where(origin >= 0, self._seen_at[origin], seen_at)
+        self._cells: Cells = cells
+        self._seen_at: Ints = seen_at
+        self._start: Ints = start
+        self._end, self._size, self._reach = end, end - start, reach
+
+
+def _ranges(first: Ints, counts: Ints) -> Ints:
+    """`arange(first, first + count)` for each pair, joined."""
+    offsets: Ints = (first - counts.cumsum() + counts).repeat(counts)
+    return offsets + np.arange(len(offsets))
+
+
+def _power_of_two(value: float | Floats, *, up: bool) -> Ints:
+    exponent = np.log2(np.maximum(value, 1))
+    power: Ints = 1 << (np.ceil(exponent) if up else exponent).astype(np.int64)
+    return power
+
+
+def _extents(start: Ints, end: Ints) -> tuple[Ints, Ints]:
+    """The union of ranges, as sorted ranges with holes between them."""
+    start, end = np.sort(start), np.sort(end)
+    return _joined(start, end, start[1:] > end[:-1])
+
+
+def _bridged(low: Ints, high: Ints, most: int) -> tuple[Ints, Ints]:
+    """Fill in the narrowest holes until `most` extents are left, or one for each space."""
+    kept = (low[1:] >> _SPACE_SHIFT) != (low[:-1] >> _SPACE_SHIFT)
+    kept[np.argsort(high[:-1] - low[1:], kind="stable")[: most - 1]] = True
+    return _joined(low, high, kept)
+
+
+def _joined(start: Ints, end: Ints, hole: Bools) -> tuple[Ints, Ints]:
+    return start[np.append(True, hole)], end[np.append(hole, True)]
+
+
+def _inside(points: Ints, low: Ints, high: Ints) -> Ints:
+    return points[low.searchsorted(points, "right") > high.searchsorted(points, "right")]
