@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond_policy.arrays import Ints
-from damond_policy.projection import MAX_SPACES, Regions
+from damond_policy.projection import MAX_ADDRESS, MAX_SPACES, Regions
 
 MAX_REGIONS = 1 << 18
 """In one snapshot. DAMON's default limit is 1,000."""
@@ -38,6 +38,9 @@ class Remarks:
     def add(self, kind: str, sentence: str) -> None:
         self._first.setdefault(kind, sentence)
         self._counts[kind] = self._counts.get(kind, 0) + 1
+
+    def add_once(self, sentence: str) -> None:
+        self._first[sentence] = sentence
 
     def cut_off(self, place: str) -> None:
         self._first.setdefault("cut", f"The last snapshot is cut off at {place} and was dropped.")
@@ -101,6 +104,24 @@ class Aggregations:
                 raise TraceError(f"{self.source} has more than {MAX_SPACES:,} targets.")
             self._spaces[target] = target if target is not None and target in free else min(free)
         return self._spaces[target]
+
+
+def in_order(rows: tuple[Ints, ...], name: str, remarks: Remarks) -> tuple[Ints, ...] | None:
+    """Start, end and count arrays sorted by address, or None if they make no snapshot."""
+    start, end, accesses = rows
+    if not len(start) or not end.any():
+        # damo pads a lone snapshot with another, whose one region is empty.
+        return None
+    if ((start < 0) | (start >= end) | (end > MAX_ADDRESS) | (accesses < 0)).any():
+        raise TraceError(f"{name} has an impossible address or count.")
+    if (start[1:] < end[:-1]).any():
+        order = start.argsort()
+        start, end, accesses = start[order], end[order], accesses[order]
+        if (start[1:] < end[:-1]).any():
+            # damo mixes up snapshots when events are lost or two kdamonds write at once.
+            remarks.add("overlap", f"{name} has overlapping regions and was dropped.")
+            return None
+    return start, end, accesses
 
 
 def too_many_regions(place: str) -> TraceError:

@@ -1,38 +1,57 @@
 """Opens a trace of any format, recognised by its content."""
 
+import os
+import re
+import stat
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
-from damond.traces.snapshot import Remarks
+from damond.traces import frames, legacy
+from damond.traces.damo_json import read_damo_json
+from damond.traces.recording import RecordingReader
+from damond.traces.snapshot import Remarks, Snapshot, TraceError
 from damond.traces.stream import Stream, as_utf8, chunks_of, inflated, is_compressed
+from damond.traces.survey import Survey
 from damond.traces.text import read_text
 from damond.traces.ticks import Tick, Ticker
+from damond.traces.tools import TOOLS, text_of
+from damond_policy.errors import InputError
+
+_HEAD_BYTES = 4096
+_MAX_LAYERS = 2
+_JSON = re.compile(rb'\s*(\[\s*(\{\s*"|\]\s*\Z)|\{\s*")')
+_UNREAD = {
+    b"\xfd7zXZ": "xz",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"BZh9": "bzip2",
+    b"PK\x03\x04": "zip",
+}
 
 
 class Trace:
-    """A stream of ticks that can be read once. The totals are complete when it has been read."""
+    """Ticks that can be read once. The totals and remarks are complete after the last."""
+
+    format: str
+    """`recording`, `text`, `damo JSON`, `damo binary`, `perf.data` or `trace.dat`."""
 
     def __init__(self, path: Path) -> None:
-        self.name = "standard input" if str(path) == "-" else str(path)
-        self.snapshots = 0
-        self.rows = 0
-        self.duration_s = 0.0
-        self.residency_known = False
-        self.progress: float | None = None
-        self._remarks = Remarks()
-        self._exit = ExitStack()
-        self._file = self._exit.enter_context(path.open("rb"))
-        stream = Stream(chunks_of(self._file))
-        if is_compressed(stream.peek(2)):
-            stream = Stream(inflated(stream, self._remarks))
-        self.format = "text"
-        self._snapshots = read_text(as_utf8(stream), self._remarks)
-
-    @property
-    def remarks(self) -> list[str]:
-        return self._remarks.sentences()
+        piped = str(path) == "-"
+        self.name = "standard input" if piped else str(path)
+        self._remarks, self._survey = Remarks(), Survey()
+        self._recording: RecordingReader | None = None
+        self._snapshots: Iterator[Snapshot] = iter(())
+        self._size_bytes = self._read_bytes = 0
+        self._started = False
+        with self._errors(), ExitStack() as stack:
+            if piped and sys.stdin.isatty():
+                raise TraceError("this is a terminal. Pipe a trace in, or name a file.")
+            file = sys.stdin.buffer if piped else stack.enter_context(path.open("rb"))
+            self._open(cast(BufferedIOBase, file), stack)
+            self._exit = stack.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -41,15 +60,138 @@ class Trace:
         self._exit.close()
 
     def __iter__(self) -> Iterator[Tick]:
-        ticker = Ticker()
-        for snapshot in self._snapshots:
-            self.snapshots += 1
-            self.rows += len(snapshot.start)
-            for tick in ticker.add(snapshot):
-                self.duration_s = tick.observation.time_s
+        with self._reading():
+            for tick in self._recorded_ticks() if self._recording else self._projected_ticks():
+                self._survey.see_tick(tick)
                 yield tick
+
+    def raw_snapshots(self) -> Iterator[Snapshot]:
+        """In place of ticks: the snapshots as the file has them, before merging and projection."""
+        with self._reading():
+            if self._recording:
+                yield from map(_as_snapshot, self._recorded_ticks())
+            else:
+                yield from self._counted_snapshots()
+
+    @property
+    def progress(self) -> float | None:
+        """The share of the file that has been read, if its size is known."""
+        return min(1.0, self._read_bytes / self._size_bytes) if self._size_bytes else None
+
+    @property
+    def snapshots(self) -> int:
+        return self._survey.snapshots
+
+    @property
+    def rows(self) -> int:
+        """Regions, counted over all snapshots."""
+        return self._survey.rows
+
+    @property
+    def duration_s(self) -> float:
+        """From the first snapshot to the last, of the source that lasts longest."""
+        return self._survey.duration_s
+
+    @property
+    def residency_known(self) -> bool:
+        """False if idle ranges may be address space that was never resident."""
+        return self._recording is not None and self._recording.residency_known
+
+    @property
+    def remarks(self) -> list[str]:
+        return self._remarks.sentences() + self._survey.remarks(adaptive=not self.residency_known)
+
+    def _open(self, file: BufferedIOBase, stack: ExitStack) -> None:
+        status = os.fstat(file.fileno())
+        self._size_bytes = status.st_size if stat.S_ISREG(status.st_mode) else 0
+        stream = plain = Stream(self._counted_chunks(file))
+        # damo's zlib may have been gzipped for the journey.
+        for _ in range(_MAX_LAYERS):
+            if is_compressed(stream.peek(2)):
+                stream = Stream(inflated(stream, self._remarks))
+        head = stream.peek(_HEAD_BYTES)
+        if head.startswith(frames.MAGIC):
+            self.format, self._recording = "recording", RecordingReader(stream, self._remarks)
+        elif head.startswith(legacy.MAGIC):
+            self.format, self._snapshots = "damo binary", legacy.read_legacy(stream, self._remarks)
+        elif tool := next((each for each in TOOLS if head.startswith(each.magic)), None):
+            text = text_of(tool, file if self._size_bytes and stream is plain else stream)
+            self._size_bytes = 0
+            stack.enter_context(closing(text))
+            self.format, self._snapshots = tool.format, read_text(text, self._remarks)
+        else:
+            self._open_text(as_utf8(stream))
+
+    def _open_text(self, stream: Stream) -> None:
+        head = stream.peek(_HEAD_BYTES)
+        if not head:
+            raise TraceError("it is empty.")
+        for magic, name in _UNREAD.items():
+            if head.startswith(magic):
+                raise TraceError(f"it is compressed with {name}. Unpack it first.")
+        if head[257:262] == b"ustar":
+            raise TraceError("it is a tar archive. Unpack it first.")
+        if _JSON.match(head):
+            self.format, self._snapshots = "damo JSON", read_damo_json(stream, self._remarks)
+        else:
+            self.format, self._snapshots = "text", read_text(stream, self._remarks)
+
+    def _counted_chunks(self, file: BufferedIOBase) -> Iterator[bytes]:
+        for chunk in chunks_of(file):
+            self._read_bytes += len(chunk)
+            yield chunk
+
+    def _counted_snapshots(self) -> Iterator[Snapshot]:
+        for snapshot in self._snapshots:
+            self._survey.see_snapshot(snapshot)
+            yield snapshot
+
+    def _projected_ticks(self) -> Iterator[Tick]:
+        ticker = Ticker()
+        for snapshot in self._counted_snapshots():
+            yield from ticker.add(snapshot)
         yield from ticker.finish()
+
+    def _recorded_ticks(self) -> Iterator[Tick]:
+        for tick in self._recording or ():
+            self._survey.see_snapshot(_as_snapshot(tick))
+            yield tick
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        if self._started:
+            raise RuntimeError("a trace can be read only once")
+        self._started = True
+        with self._errors():
+            yield
+            if not self.snapshots:
+                raise TraceError(" ".join([self._why_empty(), *self._remarks.sentences()]))
+
+    def _why_empty(self) -> str:
+        if self._remarks.sentences() or self.format in ("recording", "damo JSON", "damo binary"):
+            return "it has no whole snapshot."
+        return (
+            "it has no damon_aggregated events, and is neither a damond recording nor a damo "
+            "record. Make one with `damond record` or `damo record`."
+        )
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except TraceError as error:
+            raise InputError(f"{self.name}: {error}") from None
+        except OSError as error:
+            raise InputError(f"{self.name}: {error.strerror}") from None
 
 
 def open_trace(path: Path) -> Trace:
+    """Open a trace or recording; `-` is standard input. Faults in it raise `InputError`."""
     return Trace(path)
+
+
+def _as_snapshot(tick: Tick) -> Snapshot:
+    seen, cells = tick.observation, tick.observation.cells
+    return Snapshot(
+        cells.space, cells.start, cells.end, seen.accesses, tick.source, seen.time_s, seen.covered_s
+    )

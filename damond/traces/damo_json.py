@@ -1,0 +1,234 @@
+"""Snapshots from damo's JSON: a list of records, each with one target's snapshots.
+
+The text takes about 450 bytes a region, so it is never held whole. Each list of regions is decoded
+as it arrives and leaves only its number behind; the outline that remains is decoded at the end.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import msgspec
+import numpy as np
+
+from damond.traces import damo_numbers as numbers
+from damond.traces.damo_numbers import Number
+from damond.traces.snapshot import (
+    MAX_REGIONS,
+    MAX_SOURCES,
+    MAX_TIME_S,
+    Aggregations,
+    Remarks,
+    Snapshot,
+    TraceError,
+    in_order,
+    too_many_regions,
+    too_many_sources,
+)
+from damond_policy.arrays import Ints
+
+MAX_ROWS = 100_000_000
+"""A target's snapshots come only after all of the last target's, so all rows are held."""
+MAX_SNAPSHOT_BYTES = 192 << 20
+MAX_OUTLINE_BYTES = 256 << 20
+
+_KEY = b'"regions"'
+_OPENING = re.compile(rb"\s*:\s*(\[)\s*(\])?")
+# No list within a region holds objects, so this ends the list of regions.
+_CLOSING = re.compile(rb"\}\s*\]")
+_PADDING = re.compile(rb"\n\s+")
+
+
+class _Count(msgspec.Struct, gc=False):
+    samples: Number | None = None
+    percent: Number | None = None
+
+
+class _Region(msgspec.Struct, gc=False):
+    start: Number
+    end: Number
+    nr_accesses: _Count | Number
+
+
+class _Snapshot(msgspec.Struct, gc=False):
+    end_time: Number
+    regions: int
+    start_time: Number | None = None
+
+
+class _Intervals(msgspec.Struct):
+    sample_us: Number
+    aggr_us: Number
+
+
+class _Record(msgspec.Struct):
+    snapshots: list[_Snapshot]
+    kdamond_idx: int | str | None = None
+    context_idx: int | str | None = None
+    scheme_idx: int | str | None = None
+    target_id: int | str | None = None
+    intervals: _Intervals | None = None
+
+
+_decode_regions = msgspec.json.Decoder(list[_Region]).decode
+
+
+class _Splitter:
+    """Takes the lists of regions out of the text."""
+
+    def __init__(self) -> None:
+        self.outline = bytearray()
+        self.lists: list[tuple[Ints, ...]] = []
+        self.in_percent: set[int] = set()
+        self.whole_to = 0
+        """How much of the outline leads up to the end of the last whole list."""
+        self.offset = 0
+        self._rows = 0
+
+    def split(self, chunks: Iterable[bytes]) -> None:
+        text = bytearray()
+        for chunk in chunks:
+            searched = max(1, len(text) - len(_KEY))
+            text += chunk
+            done = 0
+            while (key := text.find(_KEY, searched)) >= 0:
+                self._take(text, done, key)
+                done, searched = key, key + 1
+            del text[:done]
+            if len(text) > MAX_SNAPSHOT_BYTES:
+                raise TraceError(
+                    f"byte {self.offset:,} of the JSON: a snapshot takes more than "
+                    f"{MAX_SNAPSHOT_BYTES >> 20} MiB."
+                )
+        self._take(text, 0, len(text))
+
+    def _take(self, text: bytearray, begin: int, end: int) -> None:
+        """Take the text from one "regions" key up to the next."""
+        rest = begin
+        if text.startswith(_KEY, begin) and (
+            opened := _OPENING.match(text, begin + len(_KEY), end)
+        ):
+            last_row = max(opened.end(), text.rfind(b'"nr_accesses"', begin, end))
+            if closed := opened if opened[2] else _CLOSING.search(text, last_row, end):
+                rest = closed.end()
+                self.outline += b"%s:%d" % (_KEY, len(self.lists))
+                self.whole_to = len(self.outline)
+                with memoryview(text)[opened.start(1) : rest] as regions:
+                    self._decode(regions)
+        self.outline += _PADDING.sub(b"\n", text[rest:end])
+        self.offset += end - begin
+        if len(self.outline) > MAX_OUTLINE_BYTES or self._rows > MAX_ROWS:
+            raise TraceError(
+                f"byte {self.offset:,} of the JSON: over {MAX_ROWS:,} regions in all, or "
+                f"{MAX_OUTLINE_BYTES >> 20} MiB besides them. A text trace may have any length."
+            )
+
+    def _decode(self, text: memoryview) -> None:
+        place = f"snapshot {len(self.lists) + 1:,} (byte {self.offset:,} of the JSON)"
+        try:
+            regions = _decode_regions(text)
+            if len(regions) > MAX_REGIONS:
+                raise too_many_regions(place)
+            starts = numbers.sizes([each.start for each in regions])
+            ends = numbers.sizes([each.end for each in regions])
+            self.lists.append((starts, ends, self._counts(regions)))
+        except (msgspec.DecodeError, ValueError, OverflowError, RecursionError) as error:
+            raise TraceError(f"{place}: {error}.") from None
+        self._rows += len(regions)
+
+    def _counts(self, regions: list[_Region]) -> Ints:
+        counts = [each.nr_accesses for each in regions]
+        samples = [each.samples if isinstance(each, _Count) else each for each in counts]
+        if None not in samples:
+            return numbers.counts(samples)
+        self.in_percent.add(len(self.lists))
+        # In hundredths, so that a small share doesn't round to no access.
+        shares = [numbers.percent(getattr(each, "percent", None)) for each in counts]
+        return np.ceil(np.multiply(shares, 100)).astype(np.int64)
+
+
+def read_damo_json(chunks: Iterable[bytes], remarks: Remarks) -> Iterator[Snapshot]:
+    splitter = _Splitter()
+    splitter.split(chunks)
+    entries: dict[str, list[_Entry]] = defaultdict(list)
+    for record in _records(splitter, remarks):
+        source = _source_name(record)
+        entries[source] += (_entry(record, each, splitter) for each in record.snapshots)
+        if len(entries) > MAX_SOURCES:
+            raise too_many_sources(source)
+        if record.scheme_idx is not None:
+            remarks.add_once("The trace holds only the regions that a DAMOS scheme tried.")
+    for source, listed in entries.items():
+        aggregations = Aggregations(source)
+        for time_s, span_s, target, number, rows in sorted(listed, key=lambda entry: entry[0]):
+            if ordered := in_order(rows, f"Snapshot {number + 1:,}", remarks):
+                yield from aggregations.add(target, time_s, ordered, span_s)
+        yield from aggregations.flush()
+
+
+_Entry = tuple[float, float | None, int | None, int, tuple[Ints, ...]]
+
+
+def _entry(record: _Record, snapshot: _Snapshot, splitter: _Splitter) -> _Entry:
+    number = snapshot.regions
+    try:
+        start, end, counts = splitter.lists[number]
+        time_s = numbers.seconds(snapshot.end_time, 1e-9)
+        if abs(time_s) > MAX_TIME_S:
+            raise ValueError("its time is out of range")
+        span_s = None
+        if snapshot.start_time is not None:
+            span_s = max(0, time_s - numbers.seconds(snapshot.start_time, 1e-9)) or None
+        if number in splitter.in_percent:
+            counts = np.ceil(counts * _samples(record.intervals) / 10_000).astype(np.int64)
+        target = None if record.target_id is None else int(record.target_id)
+    except (ValueError, IndexError, ArithmeticError) as error:
+        raise TraceError(f"snapshot {number + 1:,}: {error}.") from None
+    return time_s, span_s, target, number, (start, end, counts)
+
+
+def _samples(intervals: _Intervals | None) -> float:
+    """How many samples an aggregation has. DAMON's default is 20."""
+    if intervals is None:
+        return 20
+    samples = numbers.seconds(intervals.aggr_us, 1e-6) / numbers.seconds(intervals.sample_us, 1e-6)
+    return min(max(round(samples), 1), 1 << 32)
+
+
+def _source_name(record: _Record) -> str:
+    name = f"kdamond.{record.kdamond_idx or 0}"
+    if record.context_idx:
+        name += f" context {record.context_idx}"
+    return name if record.scheme_idx is None else f"{name} scheme {record.scheme_idx}"
+
+
+def _records(splitter: _Splitter, remarks: Remarks) -> list[_Record]:
+    decode = msgspec.json.Decoder(list[_Record]).decode
+    try:
+        try:
+            return decode(splitter.outline)
+        except msgspec.DecodeError:
+            if not _is_cut_off(splitter.outline):
+                raise
+        remarks.cut_off(f"byte {splitter.offset:,} of the JSON")
+        return decode(splitter.outline[: splitter.whole_to] + b"}]}]") if splitter.lists else []
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise TraceError(f"this is not a damo record: {_located(error, splitter)}.") from None
+
+
+def _is_cut_off(outline: bytearray) -> bool:
+    try:
+        msgspec.json.decode(outline, type=msgspec.Raw)
+    except msgspec.DecodeError as error:
+        return "truncated" in str(error)
+    return False
+
+
+def _located(error: Exception, splitter: _Splitter) -> str:
+    """A byte of the outline means nothing to the user, so name the snapshot instead."""
+
+    def place(match: re.Match[str]) -> str:
+        passed = splitter.outline.count(_KEY, 0, int(match[1]))
+        return f"after snapshot {passed:,}" if passed else "before the first snapshot"
+
+    return re.sub(r"\(byte (\d+)\)", place, str(error))

@@ -1,0 +1,96 @@
+"""Totals of a trace, and what a reader of its replay should know about it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from damond.traces.snapshot import Snapshot
+from damond.traces.ticks import Tick
+from damond.units import format_duration
+
+# A warm-up, and then a few rounds of a job that comes every minute or so.
+_ENOUGH_S = 300.0
+_ENOUGH_REGIONS = 50
+_SLOW_S = 5.0
+_GAP_S = 2.0
+
+
+@dataclass
+class _Source:
+    time_s: float = 0.0
+    covered_s: float = 0.0
+    ticks: int = 0
+
+
+class Survey:
+    def __init__(self) -> None:
+        self.snapshots = 0
+        self.rows = 0
+        self._sources: dict[str, _Source] = {}
+        self._gaps = 0
+        self._missing_s = 0.0
+        self._longest_gap_s = 0.0
+        self._highest_address = 0
+        self._accessed = False
+
+    @property
+    def duration_s(self) -> float:
+        return max((source.time_s for source in self._sources.values()), default=0.0)
+
+    def see_snapshot(self, snapshot: Snapshot) -> None:
+        self.snapshots += 1
+        self.rows += len(snapshot.start)
+        if len(snapshot.end):
+            self._highest_address = max(self._highest_address, snapshot.end.item(-1))
+
+    def see_tick(self, tick: Tick) -> None:
+        source, seen = self._sources.setdefault(tick.source, _Source()), tick.observation
+        missing_s = seen.time_s - source.time_s - seen.covered_s
+        if source.ticks and missing_s >= _GAP_S:
+            self._gaps += 1
+            self._missing_s += missing_s
+            self._longest_gap_s = max(self._longest_gap_s, missing_s)
+        source.time_s = seen.time_s
+        source.covered_s += seen.covered_s
+        source.ticks += 1
+        self._accessed = self._accessed or bool(np.any(seen.accesses > 0))
+
+    def remarks(self, *, adaptive: bool) -> list[str]:
+        """`adaptive` is whether DAMON chose the regions, or at least damond did not."""
+        if not self._sources:
+            return []
+        longest = max(self._sources.values(), key=lambda source: source.covered_s)
+        interval_s, regions = longest.covered_s / longest.ticks, self.rows / self.snapshots
+        remarks = []
+        if longest.covered_s < _ENOUGH_S:
+            held = "one snapshot" if self.snapshots == 1 else format_duration(longest.covered_s)
+            remarks.append(
+                f"The trace is too short to judge: it covers {held}. "
+                "Record at least 15 minutes, and several rounds of each recurring job."
+            )
+        if adaptive and regions < _ENOUGH_REGIONS:
+            remarks.append(
+                f"The trace is too coarse to judge well: it has about {regions:.0f} regions, so "
+                "hot and cold memory blur. Use `damond record`, or raise min_nr_regions to 200."
+            )
+        if interval_s > _SLOW_S:
+            remarks.append(
+                f"The trace is too coarse in time to judge prefetching: a snapshot covers "
+                f"{format_duration(interval_s)}, where damond takes one each second."
+            )
+        if self._gaps:
+            remarks.append(
+                f"The trace has {self._gaps:,} gap{'s' * (self._gaps > 1)}, "
+                f"{format_duration(self._missing_s)} in all and "
+                f"{format_duration(self._longest_gap_s)} at most. "
+                "That time counts as missing, not as idle."
+            )
+        # A 64-bit process usually has its mappings and stack just below 2**47.
+        if adaptive and self._highest_address < 1 << 44:
+            remarks.append(
+                "The addresses look physical. Those include free memory and the page cache, and "
+                "damond tiers only the private memory of processes, so savings are overstated."
+            )
+        if not self._accessed:
+            remarks.append("The trace shows no access at all. Check that its target was running.")
+        return remarks

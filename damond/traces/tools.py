@@ -1,0 +1,77 @@
+"""The text of perf.data and trace.dat files, from the tools that wrote them."""
+
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Generator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from io import BufferedIOBase
+from typing import cast
+
+from damond.traces.snapshot import TraceError
+from damond.traces.stream import Stream, chunks_of
+
+MAX_COPY_BYTES = 4 << 30
+"""The tools need a real file, so piped or compressed input is copied to a temporary one."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    format: str
+    magic: tuple[bytes, ...]
+    package: str
+    command: tuple[str, ...]
+
+
+TOOLS = (
+    # --force only lets perf read a file that another user owns.
+    Tool(
+        "perf.data",
+        (b"PERFILE2", b"2ELIFREP"),
+        "linux-perf or perf",
+        ("perf", "script", "--force", "--ns", "-F", "comm,tid,time,event,trace", "-i"),
+    ),
+    Tool("trace.dat", (b"\x17\x08Dtracing",), "trace-cmd", ("trace-cmd", "report", "-N", "-i")),
+)
+
+
+def text_of(tool: Tool, source: BufferedIOBase | Stream) -> Generator[bytes, None, None]:
+    """Run `tool` on a regular file, or on a copy of a stream."""
+    name = " ".join(tool.command[:2])
+    if not shutil.which(tool.command[0]):
+        raise TraceError(
+            f"reading a {tool.format} file needs {tool.command[0]}. Install the package "
+            f"{tool.package}, or run `{name}` where it was recorded and give damond its output."
+        )
+    with ExitStack() as stack:
+        messages = stack.enter_context(tempfile.TemporaryFile())
+        if isinstance(source, Stream):
+            source = _copied(source, stack.enter_context(tempfile.TemporaryFile()))
+        # The tool gets the open file, so that nothing in a file's name can be taken for an option.
+        process = subprocess.Popen(
+            [*tool.command, f"/proc/self/fd/{source.fileno()}"],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=messages,
+            pass_fds=[source.fileno()],
+        )
+        stack.enter_context(process)
+        stack.callback(process.kill)
+        yield from chunks_of(cast(BufferedIOBase, process.stdout))
+        if process.wait():
+            messages.seek(0)
+            said = " ".join(messages.read(400).decode(errors="replace").split())
+            raise TraceError(f"`{name}` could not read it: {said or 'it gave no reason'}")
+
+
+def _copied(stream: Stream, copy: BufferedIOBase) -> BufferedIOBase:
+    for chunk in stream:
+        copy.write(chunk)
+        if copy.tell() > MAX_COPY_BYTES:
+            raise TraceError(
+                f"over {MAX_COPY_BYTES >> 30} GiB would have to be copied. "
+                "Give the file by name and uncompressed."
+            )
+    copy.flush()
+    return copy
