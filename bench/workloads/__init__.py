@@ -1,0 +1,1 @@
+"""Seeded, scripted load for real programs."""
