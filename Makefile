@@ -1,0 +1,82 @@
+PYTHON ?= python3
+DEV := .venv/bin
+SERVICE := .venv-service/bin
+GUEST := $(DEV)/python -m guest
+PYTEST := pytest -q -p no:cacheprovider --durations=5
+LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
+	--generate-hashes --no-header --no-annotate
+
+GUEST_PACKAGES := qemu-system-x86 busybox-static kmod debian-archive-keyring libgomp1 procps \
+	e2fsprogs systemd redis-server sqlite3 default-jdk-headless nodejs
+TEST_PACKAGES := dbus curl file linux-perf init-system-helpers python3-venv
+
+.PHONY: demo demo-live test lint test-host test-live test-systemd test-smoke \
+	model bench bench-live deb lock dev guest-tools test-tools
+.DELETE_ON_ERROR:
+
+demo: .venv-service/.project
+	$(SERVICE)/damond demo
+
+demo-live: guest-tools
+	$(DEV)/python -m bench.live.demo
+
+# The guests mostly wait, so two of them and the host's checks fit on two cores.
+test: test-tools
+	$(MAKE) --no-print-directory --jobs=3 --keep-going --output-sync=target \
+		test-live test-systemd lint test-host test-smoke
+
+# The host's checks yield to the guests, whose tests depend on timing.
+lint: dev
+	$(DEV)/ruff check .
+	$(DEV)/ruff format --check .
+	nice -n 19 $(DEV)/mypy
+
+test-host: test-tools
+	OMP_NUM_THREADS=1 nice -n 19 $(DEV)/$(PYTEST)
+
+test-live: test-tools
+	$(GUEST) --timeout 1000 -- $(PYTEST) tests/live --ignore tests/live/systemd
+
+test-systemd: test-tools deb
+	$(GUEST) --timeout 1000 --systemd -- $(PYTEST) tests/live/systemd
+
+test-smoke: test-tools
+	$(GUEST) --timeout 600 --kernel 7.3 -- $(PYTEST) tests/live --ignore tests/live/systemd -m smoke
+
+model: dev
+	$(DEV)/python models/recipe.py
+
+bench: test-tools
+	$(DEV)/python -m bench.cost
+
+bench-live: guest-tools
+	.ci/install-packages oomd
+	$(DEV)/python -m bench.live run
+	$(DEV)/python -m bench.live report
+
+deb:
+	packaging/build-deb
+
+lock:
+	$(LOCK) -o requirements/service.txt
+	$(LOCK) --all-extras --group dev -c requirements/service.txt -o requirements/dev.txt
+
+dev: .venv/.project
+
+guest-tools: dev .venv-service/.project
+	.ci/install-packages $(GUEST_PACKAGES)
+
+test-tools: guest-tools
+	.ci/install-packages $(TEST_PACKAGES)
+
+.venv/.libraries: requirements/dev.txt
+.venv-service/.libraries: requirements/service.txt
+.venv/.libraries .venv-service/.libraries:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --require-hashes -r $<
+	touch $@
+
+# An editable install still copies models/, so a new model needs a new install.
+%/.project: %/.libraries pyproject.toml $(filter-out %/__pycache__,$(wildcard models/*))
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-deps --editable .
+	touch $@
