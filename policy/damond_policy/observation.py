@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from damond_policy.arrays import Floats
 from damond_policy.cells import Cells
 
+MIN_BURST = 0.25
+"""The least `accesses` that counts as a use of the cell. Less is a trickle of single pages."""
+
 
 @dataclass(frozen=True)
 class Feedback:

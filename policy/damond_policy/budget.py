@@ -1,0 +1,76 @@
+"""The one knob: how high a cell's risk may be for it to be paged out."""
+
+import math
+
+import numpy as np
+
+from damond_policy.arrays import Floats
+from damond_policy.stateful import Stateful
+
+_WINDOW_S = 300.0
+_STRICTEST, _LOOSEST = 0.002, 0.25
+
+_BINS, _BINS_PER_E = 640, 40
+_RISK_MEMORY_S = 150.0
+_REPAY_BY_THRESHOLD_S, _REPAY_BY_CEILING_S = 200.0, 20.0
+_MAX_SAVE_THRESHOLD = 0.8
+
+
+class StallBudget(Stateful):
+    """A bucket that time fills and stalls drain. Its level sets the threshold.
+
+    The level is the only state, so the threshold settles where stalls equal the budget and can't
+    overshoot. The bucket holds five minutes of budget, and the debt is capped at as much.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.level = 0.5
+        self.spent = False
+
+    def update(self, elapsed_s: float, stall_s: float, stall_share: float) -> None:
+        """Account for one tick."""
+        level = self.level + (elapsed_s - stall_s / stall_share) / _WINDOW_S
+        self.level = min(max(level, -1.0), 1.0)
+        self.spent = self.level < (0.05 if self.spent else 0)
+
+    @property
+    def threshold(self) -> float:
+        return _STRICTEST * math.pow(_LOOSEST / _STRICTEST, max(self.level, 0))
+
+
+class SaveGoal(Stateful):
+    """Finds the steady threshold at which a share of memory is far, on average.
+
+    A steady threshold refaults less than a steady share would: more is out between bursts, and
+    less during them. The threshold is read from the recent distribution of risk, and `debt_s`, the
+    saving missed so far, corrects it slowly.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.risk_bytes = np.zeros(_BINS)
+        self.debt_s = 0.0
+
+    def update(self, elapsed_s: float, risk: Floats, size_bytes: Floats) -> None:
+        """Add one tick to the distribution of risk."""
+        bins = np.log(np.maximum(risk, 1e-9)) * _BINS_PER_E + _BINS
+        self.risk_bytes *= math.exp(-elapsed_s / _RISK_MEMORY_S)
+        self.risk_bytes += np.bincount(bins.clip(0, _BINS - 1).astype(int), size_bytes, _BINS)
+
+    def settle(self, elapsed_s: float, goal_share: float, far_share: float) -> None:
+        """Account for a tick in which the goal could have been met."""
+        limit_s = 0.4 * _REPAY_BY_THRESHOLD_S
+        debt_s = self.debt_s + (goal_share - far_share) * elapsed_s
+        self.debt_s = min(max(debt_s, -limit_s), limit_s)
+
+    def threshold(self, goal_share: float) -> float:
+        """The risk below which cells are paged out."""
+        below = self.risk_bytes.cumsum()
+        aim = goal_share + self.debt_s / _REPAY_BY_THRESHOLD_S
+        edge = int(below.searchsorted(aim * below[-1])) + 1
+        return min(math.exp((edge - _BINS) / _BINS_PER_E), _MAX_SAVE_THRESHOLD)
+
+    def ceiling(self, goal_share: float) -> float:
+        """The most that may be far now. Cold cells never return, so an overshoot would last."""
+        return goal_share + max(self.debt_s, 0) / _REPAY_BY_CEILING_S

@@ -1,0 +1,177 @@
+"""From scores to moves: hysteresis, back-off, room and the cap on bytes moved."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from damond_policy.arrays import Bools, Floats, Ints
+from damond_policy.history import History
+from damond_policy.observation import MIN_BURST, Feedback
+from damond_policy.rhythm import LONG_AGO_S
+from damond_policy.settings import MAX_HORIZON_S, Settings
+from damond_policy.stateful import Stateful
+from damond_policy.tier import PAGE_BYTES
+
+HYSTERESIS = 2.0
+"""A far cell comes back at this many times the risk at which it would have left."""
+HOT = 0.5
+"""From this `p_hot` on, a cell is protected, and never paged out to make room."""
+
+_LEAD_TICKS = 2.0
+_MIN_NEAR_SHARE, _MIN_FAR_SHARE = 0.1, 0.02
+_TOP_UP_S = 120.0
+_STRAIGHT_BACK_TICKS = 5
+_REFRESH_S = 4.0
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What is expected of each cell."""
+
+    p_hot: Floats
+    risk: Floats
+    """The cost of having the cell out for a horizon, in refaults. Lowest goes first."""
+    p_within: Callable[[float, Ints], Floats] | None
+    """The chance of an access within a given time, for some cells. None forbids prefetching."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the budget allows in this tick."""
+
+    threshold: float
+    pageout_bytes: float
+
+
+def _leading(cells: Ints, size_bytes: Floats, budget_bytes: float) -> Ints:
+    """The first cells, up to and including the one that uses up the budget."""
+    sizes = size_bytes[cells]
+    return cells[sizes.cumsum() - sizes < budget_bytes]
+
+
+class Decider(Stateful):
+    """Chooses each tick's moves."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.paged_out_s = self.per_cell("paged_out_s", LONG_AGO_S, np.float64)
+        self.held_until_s = self.per_cell("held_until_s", LONG_AGO_S, np.float64)
+        self.refreshed_s = self.per_cell("refreshed_s", LONG_AGO_S, np.float64)
+        self.backoff_s = self.per_cell("backoff_s", 0, np.float32)
+        self.returned_share = self.per_cell("returned_share", 0, np.float32)
+        self.out = self.per_cell("out", False, bool)
+        self.protected = self.per_cell("protected", False, bool)
+        self.credit_bytes = 0.0
+        self.rate_limited = False
+
+    def decide(
+        self, history: History, tier: Feedback, scores: Scores, limits: Limits, settings: Settings
+    ) -> tuple[Ints, Ints, Ints, Ints, bool]:
+        """The cells to page out, prefetch, protect and refresh, and whether room is short."""
+        now_s, size_bytes = history.time_s, history.cells.size_bytes
+        self._back_off(history, tier, settings)
+        tick_bytes = settings.move_bytes_per_s * history.tick_s
+        self.credit_bytes = min(self.credit_bytes + tick_bytes, tick_bytes)
+
+        far_bytes, near_bytes = tier.far_share * size_bytes, tier.near_share * size_bytes
+        prefetch, hot_far_bytes = self._prefetch(history, tier, far_bytes, scores, limits, settings)
+        self.credit_bytes -= float(far_bytes[prefetch].sum())
+        self.out[prefetch] = False
+
+        shortage_bytes = hot_far_bytes - tier.room_bytes
+        movable = self._movable(history, tier, settings)
+        pageout = self._pageout(movable, near_bytes, scores, limits, shortage_bytes)
+        self.credit_bytes -= float(near_bytes[pageout].sum())
+        self.out[pageout], self.paged_out_s[pageout], self.returned_share[pageout] = True, now_s, 0
+
+        kept = (scores.p_hot >= HOT) & (tier.near_share > tier.far_share) & ~self.out
+        protect = np.flatnonzero(kept & ~self.protected & (history.idle_s >= settings.horizon_s))
+        # It lasts until the cell is used or leaves, so a wavering score isn't logged again.
+        self.protected &= ~(history.active | self.out)
+        self.protected[protect] = self.protected[prefetch] = True
+
+        refresh = protect[:0]
+        if shortage_bytes > 0:
+            ageing = (history.idle_s >= _REFRESH_S) & (now_s - self.refreshed_s >= _REFRESH_S)
+            refresh = _leading(np.flatnonzero(kept & ageing), near_bytes, tick_bytes)
+            self.refreshed_s[refresh] = now_s
+        return np.sort(pageout), np.sort(prefetch), protect, refresh, shortage_bytes > 0
+
+    def _back_off(self, history: History, tier: Feedback, settings: Settings) -> None:
+        """Hold a cell that came straight back, or never left, for twice as long as last time."""
+        self.returned_share += tier.returned_share
+        out_for_s = history.time_s - self.paged_out_s
+        straight = out_for_s <= _STRAIGHT_BACK_TICKS * history.tick_s
+        resident = tier.near_share > tier.far_share
+        back = np.flatnonzero(
+            self.out & (resident | (straight & (self.returned_share >= MIN_BURST)))
+        )
+        if len(back):
+            longer_s = (2 * self.backoff_s[back]).clip(settings.horizon_s, MAX_HORIZON_S)
+            self.backoff_s[back] = np.where(straight[back], longer_s, self.backoff_s[back] / 2)
+            self.held_until_s[back] = history.time_s + self.backoff_s[back] * straight[back]
+            self.out[back] = False
+
+    def _prefetch(
+        self,
+        history: History,
+        tier: Feedback,
+        far_bytes: Floats,
+        scores: Scores,
+        limits: Limits,
+        settings: Settings,
+    ) -> tuple[Ints, float]:
+        """The far cells that are due, likeliest first, and the room that the hot ones will need."""
+        threshold = min(HYSTERESIS * limits.threshold, (1 + limits.threshold) / 2)
+        far = (tier.far_share > _MIN_FAR_SHARE) & (far_bytes > 2 * PAGE_BYTES)
+        cells = np.flatnonzero(far & (scores.p_hot > threshold))
+        if scores.p_within is None or not len(cells):
+            return cells[:0], 0.0
+        hot = scores.p_hot[cells] >= HOT
+        hot_bytes = float(far_bytes[cells[hot]].sum())
+        # As late as is safe: the next tick, one to spare, and the time that the bytes take.
+        lead_s = _LEAD_TICKS * history.tick_s + hot_bytes / settings.move_bytes_per_s
+        lead_s = min(lead_s, MAX_HORIZON_S)
+        p_soon = scores.p_within(lead_s, cells)
+        due = p_soon > 1 - math.pow(1 - threshold, lead_s / settings.horizon_s)
+        # What the kernel took from a protected cell comes straight back.
+        due |= hot & self.protected[cells]
+        cells = cells[due][np.argsort(-p_soon[due], kind="stable")]
+        cells = cells[far_bytes[cells].cumsum() <= tier.room_bytes]
+        cells = _leading(cells, far_bytes, self.credit_bytes)
+        self.held_until_s[cells] = history.time_s + lead_s + history.tick_s
+        return cells, hot_bytes
+
+    def _movable(self, history: History, tier: Feedback, settings: Settings) -> Bools:
+        now_s = history.time_s
+        movable: Bools = (
+            (tier.near_share > _MIN_NEAR_SHARE)
+            & (history.watched_s >= settings.warmup_s)
+            & (history.idle_s > 0)
+            & (self.held_until_s <= now_s)
+            & (~self.out | (self.paged_out_s <= now_s - _TOP_UP_S))
+            & tier.may_page_out
+        )
+        return movable
+
+    def _pageout(
+        self,
+        movable: Bools,
+        near_bytes: Floats,
+        scores: Scores,
+        limits: Limits,
+        shortage_bytes: float,
+    ) -> Ints:
+        """The cells below the threshold, and more if the kernel would otherwise choose for us."""
+        cells = np.flatnonzero(movable & (scores.risk < limits.threshold))
+        cells = cells[np.argsort(scores.risk[cells], kind="stable")]
+        cells = cells[near_bytes[cells].cumsum() - near_bytes[cells] / 2 < limits.pageout_bytes]
+        if shortage_bytes > near_bytes[cells].sum():
+            cells = np.flatnonzero(movable & (scores.p_hot < HOT))
+            cells = cells[np.argsort(scores.risk[cells], kind="stable")]
+            cells = _leading(cells, near_bytes, shortage_bytes)
+        allowed = _leading(cells, near_bytes, self.credit_bytes)
+        self.rate_limited = len(allowed) < len(cells)
+        return allowed

@@ -1,0 +1,143 @@
+"""Everything remembered about a target's cells, updated one observation at a time."""
+
+import numpy as np
+
+from damond_policy.arrays import Bools, Floats, Ints
+from damond_policy.cells import Cells
+from damond_policy.observation import MIN_BURST, Observation
+from damond_policy.rhythm import LONG_AGO_S, Rhythms
+from damond_policy.stateful import Stateful
+from damond_policy.windows import Windows
+
+GAPS = 4
+GROUP_REACH = 3
+"""A cell's group is itself and this many cells on each side."""
+
+_GROUP_QUORUM = 3
+_BURST_GAP_S = 2.5
+_MEMORY_S = 900.0
+_SWEEP_STRIDES = np.array([-8, -3, -1, 1, 3, 8])[:, None]
+_SWEEP_AHEAD = np.arange(1, 17)[:, None]
+_MAX_SWEEP_STEP_S = 20.0
+
+
+def around(values: np.ndarray, reach: int) -> Floats:
+    """The sum of each value and of the `reach` values on each side of it."""
+    window = np.ones(2 * reach + 1, np.float32)
+    return np.convolve(values.astype(np.float32, copy=False), window)[reach:-reach]
+
+
+class History(Stateful):
+    """The past of each cell. Its size depends on the number of cells alone.
+
+    Bursts are followed twice: those of the cell, and those of its group. The group's are blind to
+    a lone stray access, and show a burst that sampling missed in the cell itself. Arrays that cover
+    both hold all the cells and then all the groups.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cells = Cells.uniform(0)
+        self.time_s = LONG_AGO_S
+        self.tick_s = 1.0
+        self.windows = Windows()
+        self.rhythms = Rhythms()
+        self.accesses = self.per_cell("accesses", 0, np.float32)
+        self.active = self.per_cell("active", False, bool)
+        self.watched_s = self.per_cell("watched_s", 0, np.float64)
+        self.idle_s = self.per_cell("idle_s", 0, np.float64)
+        self.last_active_s = self.per_cell("last_active_s", LONG_AGO_S, np.float64, 2)
+        self.burst_s = self.per_cell("burst_s", LONG_AGO_S, np.float64)
+        self.pause_s = self.per_cell("pause_s", 0, np.float32)
+        self.gaps_s = self.per_cell("gaps_s", 0, np.float32, GAPS)
+        self.gap_median_s = self.per_cell("gap_median_s", 0, np.float32)
+        self.gap_spread_s = self.per_cell("gap_spread_s", 0, np.float32)
+        self.sweep_due_s = self.per_cell("sweep_due_s", LONG_AGO_S, np.float64)
+        self.fading_use = self.per_cell("fading_use", 0, np.float32)
+        self.fading_time_s = self.per_cell("fading_time_s", 0, np.float32)
+
+    def observe(self, observation: Observation) -> Ints | None:
+        """Take in one tick. If the layout changed, returns where each cell came from."""
+        origin = self._follow(observation.cells)
+        now_s, covered_s = observation.time_s, observation.covered_s
+        if now_s - self.time_s > covered_s + 0.5 * self.tick_s:
+            self.rhythms.skip(now_s - covered_s + self.tick_s)
+        if covered_s > 0:
+            self.tick_s += (covered_s - self.tick_s) / min(self.windows.ticks + 1, 10)
+        self.time_s = now_s
+
+        seen = ~np.isnan(observation.accesses)
+        self.accesses = np.fmax(observation.accesses, 0, dtype=np.float32)
+        active = self.accesses >= MIN_BURST
+        self.windows.push(self.accesses, active, seen)
+        self._note_bursts(active)
+        self.active = active
+
+        seen_s = seen * covered_s
+        self.watched_s += seen_s
+        self.idle_s += seen_s
+        self.idle_s[active] = 0
+        fade = np.float32(np.exp(-covered_s / _MEMORY_S))
+        self.fading_use *= fade
+        self.fading_use += np.where(active, 1, self.accesses)
+        self.fading_time_s *= fade
+        self.fading_time_s += seen_s
+        return origin
+
+    def _follow(self, cells: Cells) -> Ints | None:
+        if cells is self.cells:
+            return None
+        origin = cells.origins(self.cells)
+        self.regrid(origin)
+        self.windows.regrid(origin)
+        self.rhythms.regrid(np.append(origin, np.where(origin < 0, -1, origin + len(self.cells))))
+        self.cells = cells
+        return origin
+
+    def _note_bursts(self, active: Bools) -> None:
+        if not len(active):
+            return
+        now_s, count = self.time_s, len(active)
+        # Two ticks, because a burst that crosses a tick's end shows in half its cells in each.
+        together = around(active | self.active, GROUP_REACH) >= _GROUP_QUORUM
+        signal = np.flatnonzero(np.concatenate([active, together]))
+        last_active_s = self.last_active_s.reshape(-1)
+        pause_s = now_s - last_active_s[signal]
+        last_active_s[signal] = now_s
+        begins = pause_s > max(_BURST_GAP_S, 1.5 * self.tick_s)
+        fired = signal[begins]
+        self.rhythms.update(now_s, self.tick_s, fired, self.watched_s[fired % count])
+        own = fired[fired < count]
+        if len(own):
+            self._note_gaps(own, pause_s[begins][: len(own)])
+            self.burst_s[own] = now_s
+            self._note_sweeps(own)
+
+    def _note_gaps(self, fired: Ints, pause_s: Floats) -> None:
+        again = self.burst_s[fired] > LONG_AGO_S
+        cells, pause_s = fired[again], pause_s[again]
+        first = self.pause_s[cells] == 0
+        self.pause_s[cells] += np.where(first, 1, 0.3) * (pause_s - self.pause_s[cells])
+        gap_s = self.time_s - self.burst_s[cells]
+        self.gaps_s[1:, cells] = np.where(first, gap_s, self.gaps_s[:-1, cells])
+        self.gaps_s[0, cells] = gap_s
+        ordered = np.sort(self.gaps_s[:, cells], axis=0)
+        self.gap_median_s[cells] = (ordered[1] + ordered[2]) / 2
+        self.gap_spread_s[cells] = ordered[-1] - ordered[0]
+
+    def _note_sweeps(self, fired: Ints) -> None:
+        """Where three bursts walk through memory at an even pace, expect more further on."""
+        now_s = self.time_s
+        one_back = self.burst_s.take(fired - _SWEEP_STRIDES, mode="clip")
+        two_back = self.burst_s.take(fired - 2 * _SWEEP_STRIDES, mode="clip")
+        ahead = self.burst_s.take(fired + _SWEEP_STRIDES, mode="clip")
+        step_s, earlier_step_s = now_s - one_back, one_back - two_back
+        even = np.abs(step_s - earlier_step_s) < 0.35 * (now_s - two_back)
+        stride, row = np.nonzero(even & (step_s < _MAX_SWEEP_STEP_S) & (ahead < two_back))
+        if len(row):
+            cells_apart = _SWEEP_STRIDES[stride, 0]
+            pace_s = (now_s - two_back[stride, row]) / (2 * np.abs(cells_apart))
+            cells = fired[row] + np.sign(cells_apart) * _SWEEP_AHEAD
+            inside = (cells >= 0) & (cells < len(self.burst_s))
+            self.sweep_due_s[cells[inside]] = (now_s + pace_s * _SWEEP_AHEAD)[inside]
+        self.sweep_due_s[fired] = LONG_AGO_S

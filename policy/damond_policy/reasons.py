@@ -1,0 +1,118 @@
+"""Why a plan is what it is: exact SHAP contributions, and a sentence for an operator."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from damond_policy.arrays import Ints
+from damond_policy.features import COLUMN, FEATURES, NAMES
+from damond_policy.model import Model
+from damond_policy.plan import Plan
+from damond_policy.rhythm import NEVER_S
+
+_VERBS = {"pageout": "paged out", "prefetch": "prefetched", "protect": "kept"}
+_ALIKE = 0.2
+"""Adjacent cells share a record while their `p_hot` differs by less than this."""
+_SAY_LITTLE = {"horizon", "next_in_horizons", "period", "rhythm_evidence", "gap_due"}
+
+
+@dataclass
+class Decision:
+    """One action on a run of adjacent cells, explained by the cell with the median `p_hot`."""
+
+    action: str
+    time_s: float
+    space: int
+    start: int
+    end: int
+    cell_start: int
+    cell_end: int
+    p_hot: float
+    horizon_s: float
+    features: dict[str, float]
+    margin: float
+    bias: float
+    contributions: dict[str, float]
+    """In log-odds. With `bias` they add up to `margin`."""
+    reason: str
+
+
+def explain(plan: Plan, model: Model) -> list[Decision]:
+    """A record for each run of cells that the plan prefetches, pages out or begins to protect."""
+    runs = [
+        (action, run)
+        for action in ("prefetch", "pageout", "protect")
+        for run in _runs(plan, getattr(plan, action))
+    ]
+    if not runs:
+        return []
+    cells = plan.cells
+    chosen = [run[np.argsort(plan.p_hot[run], kind="stable")[len(run) // 2]] for _, run in runs]
+    rows = plan.features[chosen]
+    decisions = []
+    for (action, run), cell, row, (*effects, bias) in zip(
+        runs, chosen, rows.tolist(), model.contributions(rows).tolist(), strict=True
+    ):
+        start, end, p_hot = int(cells.start[run[0]]), int(cells.end[run[-1]]), plan.p_hot[cell]
+        why = _why(action, plan, row, effects)
+        decisions.append(
+            Decision(
+                action=action,
+                time_s=plan.time_s,
+                space=int(cells.space[cell]),
+                start=start,
+                end=end,
+                cell_start=int(cells.start[cell]),
+                cell_end=int(cells.end[cell]),
+                p_hot=float(p_hot),
+                horizon_s=plan.horizon_s,
+                features=dict(zip(NAMES, row, strict=True)),
+                margin=bias + sum(effects),
+                bias=bias,
+                contributions=dict(zip(NAMES, effects, strict=True)),
+                reason=f"{_VERBS[action]} {_mebibytes(end - start)}: {why}; "
+                f"{p_hot:.1%} chance of use within {plan.horizon_s:g} s",
+            )
+        )
+    return decisions
+
+
+def _mebibytes(size_bytes: int) -> str:
+    size = size_bytes / (1 << 20)
+    return f"{size:,.0f} MiB" if size >= 10 else f"{size:.2g} MiB"
+
+
+def _runs(plan: Plan, cells: Ints) -> list[Ints]:
+    if not len(cells):
+        return []
+    joined = (np.diff(cells) == 1) & plan.cells.follows[cells[1:]]
+    joined &= np.abs(np.diff(plan.p_hot[cells])) < _ALIKE
+    return np.split(cells, np.flatnonzero(~joined) + 1)
+
+
+def _why(action: str, plan: Plan, row: list[float], effects: list[float]) -> str:
+    idle = _word("since_last", row)
+    if plan.by_idle_age:
+        return f"{idle}, and idle age decides while the model does worse"
+    until_s = row[COLUMN["until_next"]]
+    timing = _word("until_next", row) if until_s >= 0.5 else "next burst is due"
+    timing = f"{timing} ({_word('period', row)})"
+    if action == "pageout":
+        parts = [timing] if until_s < NEVER_S else [idle, "no burst expected"]
+    else:
+        parts = [idle] if action == "protect" else []
+        parts.append(timing if until_s <= plan.horizon_s else _strongest_sign_of_use(row, effects))
+    if plan.short_of_room and action == "pageout":
+        parts.append("memory is short")
+    return ", ".join(parts)
+
+
+def _strongest_sign_of_use(row: list[float], effects: list[float]) -> str:
+    telling = [
+        c for c, name in enumerate(NAMES) if name not in _SAY_LITTLE and abs(row[c]) < NEVER_S
+    ]
+    return _word(NAMES[max(telling, key=effects.__getitem__)], row)
+
+
+def _word(name: str, row: list[float]) -> str:
+    return FEATURES[COLUMN[name]].wording.format(row[COLUMN[name]])

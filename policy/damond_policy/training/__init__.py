@@ -1,0 +1,1 @@
+"""Making models. The daemon never imports this package."""

@@ -1,0 +1,45 @@
+"""A ring buffer of recent counts, with running sums over its last 5, 20 and 100 ticks."""
+
+import numpy as np
+
+from damond_policy.arrays import Bools, Floats
+from damond_policy.stateful import Stateful
+
+LENGTHS = (5, 20, 100)
+RING = max(LENGTHS)
+# Counts are kept as whole eighths, so that the running sums never drift.
+STEPS = 8
+_AMOUNT, _ACTIVE, _SEEN = range(3)
+
+
+class Windows(Stateful):
+    """Means over the ticks in which a cell was seen. An unseen tick is left out, not zero."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ticks = 0
+        self.ring = self.per_cell("ring", 0, np.uint8, RING, 3)
+        self.sums = self.per_cell("sums", 0, np.int16, len(LENGTHS), 3)
+
+    def push(self, accesses: Floats, active: Bools, seen: Bools) -> None:
+        """Add one tick. `accesses` is zero where the cell wasn't seen."""
+        self.sums -= self.ring[[(self.ticks - length) % RING for length in LENGTHS]]
+        newest = self.ring[self.ticks % RING]
+        newest[_AMOUNT] = np.minimum(accesses * STEPS + 0.5, 255)
+        newest[_ACTIVE] = active
+        newest[_SEEN] = seen
+        self.sums += newest
+        self.ticks += 1
+
+    def mean(self, length: int) -> Floats:
+        """The mean count."""
+        return self._per_seen_tick(length, _AMOUNT) / np.float32(STEPS)
+
+    def active_share(self, length: int) -> Floats:
+        """The share of ticks with an access."""
+        return self._per_seen_tick(length, _ACTIVE)
+
+    def _per_seen_tick(self, length: int, row: int) -> Floats:
+        sums = self.sums[LENGTHS.index(length)]
+        mean: Floats = np.divide(sums[row], np.maximum(sums[_SEEN], 1), dtype=np.float32)
+        return mean
