@@ -20,8 +20,6 @@ class _Line(msgspec.Struct):
     space: int = 0
     start: int = 0
     end: int = 0
-    p_hot: float = 0.0
-    horizon_s: float = 0.0
     margin: float = 0.0
     bias: float = 0.0
     features: dict[str, float | None] = {}
@@ -60,8 +58,7 @@ def describe(raw: bytes, *, all_features: bool = False) -> str:
         f"{title}  {line.action}{' (dry run)' if line.dry_run else ''}"
         f"  {space}  {line.start:#x}-{line.end:#x}",
         f"  {line.reason}",
-        f"  {line.p_hot:.1%} likely to be accessed within {line.horizon_s:g} s:"
-        f" log-odds {line.margin:+.2f}, from an average of {line.bias:+.2f} and",
+        f"  log-odds of use {line.margin:+.2f}, from an average of {line.bias:+.2f} and",
         *_effects(line, None if all_features else _SHOWN_FEATURES),
     ]
     return "\n".join(map(printable, lines))

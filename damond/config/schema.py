@@ -62,7 +62,7 @@ FilePath = Annotated[Path, BeforeValidator(_path)]
 Text = Annotated[str, Field(min_length=1, max_length=4096)]
 
 
-class Defaults(Tunables):  # type: ignore[misc]
+class Defaults(Tunables):
     """`[defaults]`: how targets are tiered unless they say otherwise."""
 
     model: FilePath | None = Field(

@@ -1,0 +1,114 @@
+import io
+import json
+import resource
+import signal
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from damond.audit import search
+from damond.audit.files import RotatedFiles
+from damond.audit.log import AuditLog, LiveAuditLog
+
+DECISION = SimpleNamespace(action="pageout", start=np.int64(4096), features={"a": float("nan")})
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+@contextmanager
+def files_limited_to(size):
+    """The kernel writes what fits and then refuses, as on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        signal.signal(signal.SIGXFSZ, handler)
+
+
+@pytest.fixture
+def log(tmp_path):
+    return LiveAuditLog(tmp_path / "logs/audit.jsonl", 1 << 20)
+
+
+def test_without_a_clock_a_line_depends_only_on_its_decision():
+    out = io.BytesIO()
+    AuditLog(out.write).decisions("db", [DECISION])
+    expected = b'{"v":1,"target":"db","action":"pageout","start":4096,"features":{"a":null}}\n'
+    assert out.getvalue() == expected
+
+
+def test_only_decisions_have_an_action(log):
+    with pytest.raises(ValueError, match="only decisions"):
+        log.event("outcome", action="pageout")
+
+
+def test_any_process_name_stays_one_line_of_json(log):
+    assert log.event("target", names=["a\nb\udcff"])
+    assert lines(log.path)[0]["names"] == ["a\\nb\\udcff"]
+
+
+def test_a_log_that_others_could_read_is_made_private(log):
+    log.event("one")
+    log.path.chmod(0o644)
+    log.event("two")
+    assert log.path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_line_cut_by_a_crash_does_not_spoil_the_next(log):
+    log.event("one")
+    log.path.write_bytes(log.path.read_bytes()[:-9])
+    log.event("two")
+    assert json.loads(log.path.read_text().splitlines()[1])["event"] == "two"
+
+
+def test_a_full_disk_is_reported_leaves_whole_lines_and_is_recovered_from(log):
+    log.event("one")
+    with files_limited_to(log.path.stat().st_size + 20):
+        written, writable = log.decisions("db", [DECISION] * 3), log.writable()
+    assert (written, writable) == (False, False)
+    assert "can't be written: File too large" in log.problem
+    assert log.writable()
+    assert log.problem is None
+    assert [line.get("lost_lines") for line in lines(log.path)] == [None, 3]
+
+
+def test_a_deleted_log_starts_anew(log):
+    log.event("one")
+    log.path.unlink()
+    log.event("two")
+    assert [line["event"] for line in lines(log.path)] == ["two"]
+
+
+def test_a_link_in_the_logs_place_is_not_followed(tmp_path):
+    (tmp_path / "other").write_text("mine")
+    (tmp_path / "audit").symlink_to(tmp_path / "other")
+    assert not LiveAuditLog(tmp_path / "audit", 1 << 20).event("one")
+    assert (tmp_path / "other").read_text() == "mine"
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.lists(st.lists(st.integers(0, 200), min_size=1, max_size=9), min_size=1, max_size=25))
+def test_rotated_files_are_private_bounded_and_hold_the_newest_lines(tmp_path_factory, batches):
+    path = tmp_path_factory.mktemp("log") / "audit.jsonl"
+    files, written = RotatedFiles(path, 4000), []
+    for batch in batches:
+        new = [b'{"v":1,"n":"%*d"}' % (n, len(written) + i) for i, n in enumerate(batch)]
+        files.write(b"\n".join(new) + b"\n")
+        written += new
+    found = [file.stat() for file in path.parent.iterdir()]
+    assert sum(file.st_size for file in found) <= 4000
+    assert {file.st_mode & 0o777 for file in found} == {0o600}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(search, "BLOCK_BYTES", 37)
+        kept = list(search.Search(path, search.Query(events=True)))
+    assert kept == written[::-1][: len(kept)]
+    assert len(kept) >= min(len(written), 14)
