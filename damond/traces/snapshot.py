@@ -67,8 +67,10 @@ class Aggregations:
 
     def continued_by(self, target: int | None, time_s: float) -> bool:
         """Whether a target's rows belong to the snapshot that is being put together."""
-        # The targets of one aggregation are written within milliseconds of each other.
-        return self._space_of(target) not in self._targets and time_s <= self._added_s + 0.05
+        space = self._space_of(target)
+        # An aggregation lists its targets at once and in order, but old ids don't tell the order.
+        patience_s = 0.25 if space > next(reversed(self._targets), space) else 0.005
+        return space not in self._targets and time_s <= self._added_s + patience_s
 
     def add(
         self, target: int | None, time_s: float, rows: tuple[Ints, ...], span_s: float | None = None

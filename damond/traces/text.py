@@ -25,8 +25,10 @@ MAX_FOREIGN_BYTES = 256 << 20
 
 # What stands before the event: the task, then CPU and flags, the time, and perf's period.
 _HEAD_BYTES = 256
-_TASK = re.compile(rb"(kdamond\.\w+|[^\s\[]+)(?:-| +(?:\d+/)?)(\d+)(?=[ \t])|kdamond\.\w+")
-_TIME = re.compile(rb"(?<![\w.])(\d{1,11}\.\d+):[ \t]+(?:\d+[ \t]+)?(?:damon:)?\Z")
+_TASK = re.compile(rb"[^\s\[]+(?:-| +(?:\d+/)?)(\d{1,10})(?=[ \t])|kdamond\.\w+")
+_TIME = re.compile(
+    rb"(?<![\w.])(?:(\d{1,11}\.\d+)|(\d{1,17})us.?):[ \t]+(?:\d+[ \t]+)?(?:damon:)?\Z"
+)
 # ftrace's default clock may differ a little between CPUs.
 _CLOCK_SKEW_S = 0.5
 
@@ -140,7 +142,9 @@ class TextParser:
     @staticmethod
     def _task_name(match: re.Match[bytes] | None) -> str:
         """Only the pid tells kdamonds apart, and ftrace may forget a task's name."""
-        return f"kdamond {match[2].decode()}" if match and match[2] else "kdamond"
+        if match is None:
+            return "kdamond"
+        return f"kdamond {match[1].decode()}" if match[1] else match[0].decode()
 
     def _partial_for(self, task: str, block: Block, rows: Rows, row: int) -> _Partial:
         target, nr_regions = rows.target.item(row), rows.nr_regions.item(row)
@@ -164,7 +168,8 @@ class TextParser:
                 f"line {line:,}: no time in seconds, such as '12.345678:', before the event. "
                 "Print the trace with its times, from a clock that counts seconds."
             )
-        partial = self._partial[task] = _Partial(target, nr_regions, float(time[1]), line)
+        time_s = float(time[1]) if time[1] else int(time[2]) / 1e6
+        partial = self._partial[task] = _Partial(target, nr_regions, time_s, line)
         return partial
 
     def _complete(self, task: str, whole: _Partial) -> list[Snapshot]:

@@ -18,6 +18,7 @@ _CELLS_PER_REGION = 3
 # Regions that stood for this many ticks are pinned, not adaptive.
 _PINNED_TICKS = 30
 _FORGET_TICKS = 120
+_BLUR = 4
 # A new layout costs the engine a copy of its history, so refinements are rationed.
 _REFINE_BURST = 16
 _REFINE_TICKS = 16
@@ -43,6 +44,7 @@ class Projector:
         self._layout = b""
         self._stood_ticks = _PINNED_TICKS
         self._pinned: Cells | None = None
+        self._pinned_layout = b""
         self._grid = _Grid()
 
     def project(self, snapshots: Sequence[Regions]) -> tuple[Cells, Floats]:
@@ -50,26 +52,27 @@ class Projector:
 
         In each snapshot a cell takes the highest count among the regions that overlap it.
         """
-        last = snapshots[-1]
-        layout = _layout_of(last)
-        steady = len(last.start) <= MAX_CELLS and all(
-            _layout_of(other) == layout for other in snapshots[:-1]
-        )
-        if steady and layout == self._layout:
-            self._stood_ticks += 1
-            if self._pinned is None and self._stood_ticks >= _PINNED_TICKS:
-                self._pinned = _cells_of(last)
-        else:
-            # One change after a long stand is a pinned grid that follows its mappings.
-            regridded = steady and self._stood_ticks >= _PINNED_TICKS
-            self._pinned = _cells_of(last) if regridded else None
-            self._layout, self._stood_ticks = layout, 0
-        if self._pinned is None:
-            return self._grid.project(snapshots)
-        counts = last.accesses.astype(np.float32)
-        for other in snapshots[:-1]:
-            counts += other.accesses
-        return self._pinned, counts
+        layouts = [_layout_of(each) for each in snapshots]
+        had_stood = self._stood_ticks >= _PINNED_TICKS
+        steady = all(layout == self._layout for layout in layouts)
+        self._layout, self._stood_ticks = layouts[-1], self._stood_ticks + 1 if steady else 0
+        if self._pinned and all(layout == self._pinned_layout for layout in layouts):
+            return self._pinned, np.sum([each.accesses for each in snapshots], 0, np.float32)
+        if self._pinned and self._stood_ticks < _PINNED_TICKS:
+            counts = _placed(snapshots, self._pinned)
+            if counts is not None:
+                return self._pinned, counts
+        # A pinned grid changes seldom, or only gains and loses regions as its mappings do.
+        fullest = max(snapshots, key=lambda each: len(each.start))
+        if len(fullest.start) <= MAX_CELLS and (had_stood or self._pinned):
+            cells = _cells_of(fullest)
+            if had_stood or (self._pinned and _same_cuts(cells, self._pinned)[1].all()):
+                counts = _placed(snapshots, cells)
+                if counts is not None:
+                    self._pinned, self._pinned_layout = cells, _layout_of(fullest)
+                    return cells, counts
+        self._pinned = None
+        return self._grid.project(snapshots)
 
 
 def _layout_of(regions: Regions) -> bytes:
@@ -78,6 +81,23 @@ def _layout_of(regions: Regions) -> bytes:
 
 def _cells_of(regions: Regions) -> Cells:
     return Cells(regions.space.copy(), regions.start.copy(), regions.end.copy())
+
+
+def _same_cuts(new: Cells, old: Cells) -> tuple[Ints, Bools]:
+    """Each new cell's origin, and whether it is exactly that old cell or overlaps none."""
+    origin = new.origins(old)
+    return origin, (origin < 0) | (old.start[origin] == new.start) & (old.end[origin] == new.end)
+
+
+def _placed(snapshots: Sequence[Regions], cells: Cells) -> Floats | None:
+    """The counts of `cells`, if every region is one of them."""
+    counts = np.full(len(cells), np.nan, np.float32)
+    for each in snapshots:
+        origin, same = _same_cuts(_cells_of(each), cells)
+        if not (same & (origin >= 0)).all():
+            return None
+        counts[origin] = np.nan_to_num(counts[origin]) + each.accesses
+    return counts
 
 
 class _Grid:
@@ -140,7 +160,7 @@ class _Grid:
     def _blurs(self, size: Ints, first: Ints, stop: Ints) -> bool:
         """Whether an accessed region lies in a cell far larger than it needs to be."""
         widest = np.maximum(self._size[first], self._size[stop - 1])
-        return bool((widest > 4 * np.maximum(size, self._unit)).any())
+        return bool((widest > _BLUR * np.maximum(size, self._unit)).any())
 
     def _lay_out(self, start: Ints, end: Ints, hot: Ints) -> None:
         recent = self._seen_at > self._ticks - _FORGET_TICKS

@@ -1,0 +1,78 @@
+"""Reading a trace, against `damo report wss` on the same file: python -m bench.reading"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.damo import damo
+from bench.traces import as_json, as_text, deflated, save, synthetic
+
+ROWS = 1_000_000
+TARGET = 0.15
+
+_READ = """
+import sys, pathlib, damond.traces
+with damond.traces.open_trace(pathlib.Path(sys.argv[1])) as trace:
+    for tick in trace: pass
+assert trace.rows == int(sys.argv[2])
+"""
+
+
+@dataclass(frozen=True)
+class Cost:
+    cpu_s: float
+    peak_bytes: int
+
+
+def cost_of(command: Sequence[str | Path]) -> Cost:
+    """Of a whole process, start-up included."""
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss << 10)
+
+
+def _reading(path: Path, rows: int) -> Cost:
+    return cost_of([sys.executable, "-c", _READ, path, str(rows)])
+
+
+def time_ratios(folder: Path, rows: int = ROWS) -> dict[str, float]:
+    """damond's CPU time over damo's, for each kind of trace."""
+    ratios = {}
+    for name, regions, adaptive, interval_s in (
+        ("1,000 pinned regions, 1 s", 1000, False, 1.04),
+        ("100 adaptive regions, 1 s", 100, True, 1.04),
+        ("20 adaptive regions, 100 ms", 20, True, 0.104),
+    ):
+        for kind in ("text", "JSON"):
+            made = synthetic(rows // regions, regions, adaptive=adaptive, interval_s=interval_s)
+            path = save(folder / kind, as_text(made) if kind == "text" else deflated(as_json(made)))
+            peer = cost_of(damo("report", "wss", "-i", path))
+            ratios[f"{kind}, {name}"] = _reading(path, rows).cpu_s / peer.cpu_s
+    return ratios
+
+
+def memory_ratio(folder: Path, rows: int = ROWS) -> float:
+    """Peak memory on a text trace ten times as long, over that on the short one."""
+    peaks = []
+    for count in (rows, 10 * rows):
+        path = save(folder / "long", as_text(synthetic(count // 1000, 1000, adaptive=True)))
+        peaks.append(_reading(path, count).peak_bytes)
+    return peaks[1] / peaks[0]
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, ratio in time_ratios(Path(folder)).items():
+            print(f"{name:36} {ratio:.3f} x damo's time (target {TARGET})")
+        print(f"{'text, ten times longer':36} {memory_ratio(Path(folder)):.3f} x the memory")
+
+
+if __name__ == "__main__":
+    main()
