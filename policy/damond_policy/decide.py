@@ -1,7 +1,6 @@
 """From scores to moves: hysteresis, back-off, room and the cap on bytes moved."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.history import History
 from damond_policy.observation import MIN_BURST, Feedback
+from damond_policy.predictor import Prediction
 from damond_policy.rhythm import LONG_AGO_S
 from damond_policy.settings import MAX_HORIZON_S, Settings
 from damond_policy.stateful import Stateful
@@ -24,17 +24,6 @@ _MIN_NEAR_SHARE, _MIN_FAR_SHARE = 0.1, 0.02
 _TOP_UP_S = 120.0
 _STRAIGHT_BACK_TICKS = 5
 _REFRESH_S = 4.0
-
-
-@dataclass(frozen=True)
-class Scores:
-    """What is expected of each cell."""
-
-    p_hot: Floats
-    risk: Floats
-    """The cost of having the cell out for a horizon, in refaults. Lowest goes first."""
-    p_within: Callable[[float, Ints], Floats] | None
-    """The chance of an access within a given time, for some cells. None forbids prefetching."""
 
 
 @dataclass(frozen=True)
@@ -67,16 +56,17 @@ class Decider(Stateful):
         self.rate_limited = False
 
     def decide(
-        self, history: History, tier: Feedback, scores: Scores, limits: Limits, settings: Settings
+        self, scores: Prediction, tier: Feedback, limits: Limits, settings: Settings
     ) -> tuple[Ints, Ints, Ints, Ints, bool]:
         """The cells to page out, prefetch, protect and refresh, and whether room is short."""
+        history = scores.history
         now_s, size_bytes = history.time_s, history.cells.size_bytes
         self._back_off(history, tier, settings)
         tick_bytes = settings.move_bytes_per_s * history.tick_s
         self.credit_bytes = min(self.credit_bytes + tick_bytes, tick_bytes)
 
         far_bytes, near_bytes = tier.far_share * size_bytes, tier.near_share * size_bytes
-        prefetch, hot_far_bytes = self._prefetch(history, tier, far_bytes, scores, limits, settings)
+        prefetch, hot_far_bytes = self._prefetch(tier, far_bytes, scores, limits, settings)
         self.credit_bytes -= float(far_bytes[prefetch].sum())
         self.out[prefetch] = False
 
@@ -86,7 +76,7 @@ class Decider(Stateful):
         self.credit_bytes -= float(near_bytes[pageout].sum())
         self.out[pageout], self.paged_out_s[pageout], self.returned_share[pageout] = True, now_s, 0
 
-        kept = (scores.p_hot >= HOT) & (tier.near_share > tier.far_share) & ~self.out
+        kept = (scores.chance >= HOT) & (tier.near_share > tier.far_share) & ~self.out
         protect = np.flatnonzero(kept & ~self.protected & (history.idle_s >= settings.horizon_s))
         # It lasts until the cell is used or leaves, so a wavering score isn't logged again.
         self.protected &= ~(history.active | self.out)
@@ -116,20 +106,20 @@ class Decider(Stateful):
 
     def _prefetch(
         self,
-        history: History,
         tier: Feedback,
         far_bytes: Floats,
-        scores: Scores,
+        scores: Prediction,
         limits: Limits,
         settings: Settings,
     ) -> tuple[Ints, float]:
         """The far cells that are due, likeliest first, and the room that the hot ones will need."""
+        history = scores.history
         threshold = min(HYSTERESIS * limits.threshold, (1 + limits.threshold) / 2)
         far = (tier.far_share > _MIN_FAR_SHARE) & (far_bytes > 2 * PAGE_BYTES)
-        cells = np.flatnonzero(far & (scores.p_hot > threshold))
+        cells = np.flatnonzero(far & (scores.chance > threshold))
         if scores.p_within is None or not len(cells):
             return cells[:0], 0.0
-        hot = scores.p_hot[cells] >= HOT
+        hot = scores.chance[cells] >= HOT
         hot_bytes = float(far_bytes[cells[hot]].sum())
         # As late as is safe: the next tick, one to spare, and the time that the bytes take.
         lead_s = _LEAD_TICKS * history.tick_s + hot_bytes / settings.move_bytes_per_s
@@ -160,7 +150,7 @@ class Decider(Stateful):
         self,
         movable: Bools,
         near_bytes: Floats,
-        scores: Scores,
+        scores: Prediction,
         limits: Limits,
         shortage_bytes: float,
     ) -> Ints:
@@ -169,7 +159,7 @@ class Decider(Stateful):
         cells = cells[np.argsort(scores.risk[cells], kind="stable")]
         cells = cells[near_bytes[cells].cumsum() - near_bytes[cells] / 2 < limits.pageout_bytes]
         if shortage_bytes > near_bytes[cells].sum():
-            cells = np.flatnonzero(movable & (scores.p_hot < HOT))
+            cells = np.flatnonzero(movable & (scores.chance < HOT))
             cells = cells[np.argsort(scores.risk[cells], kind="stable")]
             cells = _leading(cells, near_bytes, shortage_bytes)
         allowed = _leading(cells, near_bytes, self.credit_bytes)

@@ -79,7 +79,7 @@ class Rhythms(Stateful):
         return rate
 
     def chances(self, until_s: Floats, cells: Ints | slice, horizon_s: Floats | float) -> Floats:
-        """Per slot, the chance that its burst comes within the horizon, given that it hasn't yet."""
+        """Per slot, the chance that its burst comes within the horizon, if it has not yet."""
         scale, confidence = 0.7 * self.jitter_s[:, cells], self.confidence[:, cells]
         passed = confidence * _sigmoid(-until_s / scale)
         within = confidence * _sigmoid((horizon_s - until_s) / scale)

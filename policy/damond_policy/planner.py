@@ -1,0 +1,84 @@
+"""From scores to a plan: the half of the engine that holds the budget and knows what is far."""
+
+import math
+
+from damond_policy.arrays import Floats
+from damond_policy.budget import SaveGoal, StallBudget
+from damond_policy.decide import Decider, Limits
+from damond_policy.observation import Feedback
+from damond_policy.plan import Notice, Plan
+from damond_policy.predictor import Prediction
+from damond_policy.settings import Settings
+from damond_policy.stateful import Stateful
+from damond_policy.tier import SimulatedTier
+
+
+class Planner(Stateful):
+    """Turns each of a target's predictions into a plan. Several may share one predictor."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.simulated_tier = SimulatedTier()
+        self.stall_budget = StallBudget()
+        self.save_goal = SaveGoal()
+        self.decider = Decider()
+
+    def step(self, prediction: Prediction, settings: Settings) -> Plan:
+        """Decide what to move before the next tick."""
+        observation = prediction.observation
+        if prediction.origin is not None:
+            self.simulated_tier.regrid(prediction.origin)
+            self.decider.regrid(prediction.origin)
+        tier = observation.feedback or self.simulated_tier.observe(
+            observation, settings.page_cost_s
+        )
+        notice = None
+        if settings.save_share is None:
+            limits, notice = self._within_budget(observation.covered_s, tier, settings.stall_share)
+        else:
+            limits = self._toward_goal(prediction, tier, settings.save_share, settings.warmup_s)
+        pageout, prefetch, protect, refresh, short_of_room = self.decider.decide(
+            prediction, tier, limits, settings
+        )
+        self.simulated_tier.move(pageout, prefetch)
+        return Plan(
+            observation.time_s,
+            settings.horizon_s,
+            observation.cells,
+            prediction.features,
+            prediction.p_hot,
+            pageout,
+            prefetch,
+            protect,
+            refresh,
+            by_idle_age=prediction.p_within is None,
+            short_of_room=short_of_room,
+            notices=tuple(filter(None, (prediction.notice, notice))),
+        )
+
+    def _within_budget(
+        self, elapsed_s: float, tier: Feedback, share: float
+    ) -> tuple[Limits, Notice | None]:
+        budget = self.stall_budget
+        was_spent = budget.spent
+        budget.update(elapsed_s, tier.stall_s, share)
+        limits = Limits(budget.threshold, 0 if budget.spent else math.inf)
+        if budget.spent == was_spent:
+            return limits, None
+        if budget.spent:
+            reason = f"paging out stops: stalls passed the budget of {share * 100:g}%"
+            return limits, Notice("over_budget", reason)
+        return limits, Notice("within_budget", "paging out resumes: stalls are within the budget")
+
+    def _toward_goal(
+        self, prediction: Prediction, tier: Feedback, share: float, warmup_s: float
+    ) -> Limits:
+        goal, history = self.save_goal, prediction.history
+        elapsed_s, size_bytes = prediction.observation.covered_s, history.cells.size_bytes
+        used_bytes: Floats = (tier.near_share + tier.far_share) * size_bytes
+        total_bytes, far_bytes = float(used_bytes.sum()), float((tier.far_share * size_bytes).sum())
+        goal.update(elapsed_s, prediction.risk, used_bytes)
+        warm = total_bytes and history.watched_s.max() > warmup_s + elapsed_s
+        if warm and tier.may_page_out and not self.decider.rate_limited:
+            goal.settle(elapsed_s, share, far_bytes / total_bytes)
+        return Limits(goal.threshold(share), goal.ceiling(share) * total_bytes - far_bytes)

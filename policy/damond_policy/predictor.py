@@ -1,0 +1,68 @@
+"""From observations to scores: the half of the engine that no budget or decision affects."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from damond_policy.arrays import Floats, Ints
+from damond_policy.features import COLUMN, Features
+from damond_policy.health import SelfCheck
+from damond_policy.history import History
+from damond_policy.model import Model
+from damond_policy.observation import Observation
+from damond_policy.plan import Notice
+from damond_policy.stateful import Stateful
+
+MOVE_COST = 0.03
+"""What a round trip to zswap costs, as a share of a refault. It keeps short idles resident."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What is expected of each cell. It holds until the next observation."""
+
+    observation: Observation
+    history: History
+    origin: Ints | None
+    """Where each cell came from, if the layout has just changed."""
+    features: Floats
+    p_hot: Floats
+    """The model's answer."""
+    chance: Floats
+    """What decisions go by: `p_hot`, or a stand-in from idle age while the model does worse."""
+    risk: Floats
+    """The cost of having the cell out for a horizon, in refaults. The lowest goes first."""
+    p_within: Callable[[float, Ints], Floats] | None
+    """The chance of an access within a given time, for some cells. None while idle age decides."""
+    notice: Notice | None
+
+
+class Predictor(Stateful):
+    """Keeps one target's history, scores it, and checks its own scores."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.history = History()
+        self.self_check = SelfCheck()
+
+    def step(self, observation: Observation, model: Model, horizon_s: float) -> Prediction:
+        """Learn from one tick, and look a horizon ahead."""
+        origin = self.history.observe(observation)
+        if origin is not None:
+            self.self_check.regrid(origin)
+        features = Features(self.history)
+        rows = features.rows(horizon_s)
+        p_hot = model.predict(rows)
+        notice = self.self_check.update(self.history, p_hot, horizon_s)
+        known = observation, self.history, origin, rows, p_hot
+        if self.self_check.by_idle_age:
+            by_age = horizon_s / (horizon_s + 4 * self.history.idle_s)
+            return Prediction(*known, by_age, by_age, None, notice)
+
+        def p_within(time_s: float, cells: Ints) -> Floats:
+            return model.predict(features.rows(time_s, cells))
+
+        # The round trip is spread over the time that the cell is expected to stay out.
+        risk = p_hot + MOVE_COST / np.maximum(rows[:, COLUMN["next_in_horizons"]], 1)
+        return Prediction(*known, p_hot, risk, p_within, notice)
