@@ -1,0 +1,1 @@
+"""What a model learned, and how well. Importing this package loads no extra."""
