@@ -9,11 +9,11 @@ groups:
         annotations:
           summary: damond is not answering, so paged-out memory is no longer prefetched.
       - alert: DamondStuck
-        expr: increase(damond_ticks_total[5m]) == 0 and on (instance) damond_cells > 0
+        expr: changes(damond_last_tick_timestamp_seconds[5m]) == 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: damond has targets but finishes no ticks.
+          summary: damond answers, but its loop finishes no ticks.
       - alert: DamondProblem
         expr: damond_problems > 0
         for: 5m

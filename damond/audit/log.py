@@ -35,10 +35,11 @@ class AuditLog:
         stamp = [structlog.processors.TimeStamper(fmt="iso", key="time")] if clock else []
         self._log = structlog.BoundLogger(self._lines, [*stamp, _render], {"v": VERSION})
 
-    def decisions(self, target: str, decisions: Iterable[object]) -> bool:
+    def decisions(self, target: str, decisions: Iterable[object], *, dry_run: bool = False) -> bool:
         """Log `reasons.Decision`s. False means that they are not on record: don't page out."""
+        mark = {"dry_run": True} if dry_run else {}
         for decision in decisions:
-            self._log.msg(target=target, **vars(decision))
+            self._log.msg(target=target, **mark, **vars(decision))
         return self._flush()
 
     def event(self, event: str, /, **fields: object) -> bool:

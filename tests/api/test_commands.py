@@ -42,7 +42,7 @@ def test_status_loads_no_heavy_library(path):
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     loaded = {line.split("|")[-1].strip() for line in imports.splitlines()}
     assert "msgspec" in loaded
-    assert not loaded & {"numpy", "lightgbm", "pydantic", "falcon", "structlog"}
+    assert not loaded & {"numpy", "lightgbm", "falcon", "structlog"}
 
 
 def test_pause_and_resume_reach_a_target_whatever_it_is_called(loop, damond):

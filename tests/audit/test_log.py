@@ -46,6 +46,11 @@ def test_without_a_clock_a_line_depends_only_on_its_decision():
     assert out.getvalue() == expected
 
 
+def test_a_dry_runs_decisions_say_so(log):
+    log.decisions("db", [DECISION], dry_run=True)
+    assert lines(log.path)[0]["dry_run"] is True
+
+
 def test_only_decisions_have_an_action(log):
     with pytest.raises(ValueError, match="only decisions"):
         log.event("outcome", action="pageout")
