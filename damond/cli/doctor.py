@@ -1,0 +1,28 @@
+"""`damond doctor`."""
+
+import typer
+
+from damond.text import printable
+
+
+def command() -> None:
+    """Check that this host can run damond, and say how to fix what is missing. Changes nothing."""
+    from damond.kernel.checks import examine
+
+    findings = examine()
+    for finding in findings:
+        label, colour = "ok", "green"
+        if finding.fix:
+            advisory = finding.needed_for == "best results"
+            label, colour = ("warn", "yellow") if advisory else ("FAIL", "red")
+        typer.echo(f"{typer.style(f'{label:4}', colour)}  {printable(finding.found)}")
+        if finding.fix:
+            typer.echo(f"      {finding.fix}")
+    unmet = {finding.needed_for for finding in findings if finding.fix}
+    if "watching" in unmet:
+        typer.echo("\ndamond can't start here. `damond demo` and `damond replay` work anywhere.")
+    elif "moving" in unmet:
+        typer.echo("\ndamond can't move memory here, but `record` and `run --dry-run` work.")
+    else:
+        typer.echo("\ndamond can run here.")
+    raise typer.Exit(1 if unmet - {"best results"} else 0)

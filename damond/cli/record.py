@@ -1,0 +1,53 @@
+"""`damond record`."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from damond.cli.target_options import (
+    CgroupOption,
+    CommandArgument,
+    ConfigOption,
+    KdamondOption,
+    PidOption,
+    ProcessOption,
+    UnitOption,
+    given,
+)
+from damond.units import duration_option
+from damond_policy.errors import InputError
+
+
+def command(
+    command: CommandArgument = None,
+    pid: PidOption = None,
+    unit: UnitOption = None,
+    cgroup: CgroupOption = None,
+    process: ProcessOption = None,
+    config: ConfigOption = None,
+    out: Annotated[
+        Path, typer.Option("--out", "-o", metavar="FILE", help="A new file for the recording.")
+    ] = Path("recording.damond"),
+    duration: Annotated[
+        float | None, duration_option(help="Stop after this long.", show_default="at Ctrl-C")
+    ] = None,
+    listen: Annotated[
+        bool,
+        typer.Option("--listen", help="Record what another tool's kdamond sees, and leave it be."),
+    ] = False,
+    kdamond: KdamondOption = None,
+) -> None:
+    """Record how memory is accessed, for replay and training. Moves nothing."""
+    selector = given(pid=pid, unit=unit, cgroup=cgroup, process=process)
+    if listen and (selector or command or config or kdamond is not None):
+        raise InputError("--listen takes no target: the tool that holds DAMON chooses it")
+    if duration == 0:
+        raise InputError("--duration must be more than 0s")
+
+    from damond.live.record import record
+    from damond.live.selection import Selection
+
+    selection = Selection(config, selector, command or ())
+    raise typer.Exit(record(selection, out, duration or math.inf, kdamond, listen=listen))

@@ -1,0 +1,68 @@
+"""`damond run`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from damond.cli.daemon_options import SocketOption
+from damond.cli.target_options import (
+    CgroupOption,
+    CommandArgument,
+    ConfigOption,
+    KdamondOption,
+    PidOption,
+    ProcessOption,
+    UnitOption,
+    given,
+)
+from damond.units import duration_option, share_option
+from damond_policy.errors import InputError
+
+
+def command(
+    command: CommandArgument = None,
+    pid: PidOption = None,
+    unit: UnitOption = None,
+    cgroup: CgroupOption = None,
+    process: ProcessOption = None,
+    config: ConfigOption = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Decide and log, but move no memory.")
+    ] = False,
+    save: Annotated[
+        float | None, share_option(help="Keep this share paged out, in place of a stall budget.")
+    ] = None,
+    stall_budget: Annotated[
+        float | None, share_option(help="The share of time that a target may lose to stalls.")
+    ] = None,
+    horizon: Annotated[float | None, duration_option(help="How far ahead to predict.")] = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A folder written by `damond train`.")
+    ] = None,
+    audit: Annotated[Path | None, typer.Option(metavar="FILE", help="The audit log.")] = None,
+    record: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also record, for replay and training.")
+    ] = None,
+    socket: SocketOption = None,
+    kdamond: KdamondOption = None,
+) -> None:
+    """Page idle memory out to zswap, and bring it back before it is needed."""
+    if save is not None and stall_budget is not None:
+        raise InputError("give --save or --stall-budget, not both")
+    if record and os.path.lexists(record):
+        raise InputError(f"{record} already exists. Remove it, or choose another name.")
+
+    from damond.live.daemon import Daemon
+    from damond.live.selection import Selection
+
+    selection = Selection(
+        config,
+        given(pid=pid, unit=unit, cgroup=cgroup, process=process),
+        command or (),
+        given(save_share=save, stall_share=stall_budget, horizon_s=horizon),
+        given(model=model, dry_run=dry_run or None),
+    )
+    places = given(audit=audit, recording=record, socket=socket)
+    raise typer.Exit(Daemon(selection, places, kdamond).run())

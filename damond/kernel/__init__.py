@@ -1,0 +1,1 @@
+"""Thin layers over Linux interfaces. They know nothing of targets or of the policy."""

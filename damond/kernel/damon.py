@@ -1,0 +1,175 @@
+"""A kdamond pinned to fixed ranges, and its access counts through sysfs."""
+
+import ctypes
+import errno
+import mmap
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from damond.kernel import files, ranges
+from damond.kernel.files import PAGE_BYTES
+from damond.kernel.ownership import Claim, store
+from damond_policy.arrays import Floats, Ints
+from damond_policy.errors import DamondError
+
+SAMPLE_S = 0.1
+AGGREGATION_S = 1.0
+
+Layout = Sequence[tuple[int, Ints]]
+"""Pids, each with the ranges to watch in it."""
+
+_libc = ctypes.CDLL(None)
+
+
+class _Marker:
+    """A page of our own that DAMON finds accessed in every aggregation.
+
+    Each reported region costs a sysfs folder, so only accessed ones are asked for. But a report
+    doesn't say whose a region is, and Linux 6.12 sits out a timeout if there is none to report.
+    A target with just this page, after each process, settles both.
+    """
+
+    def __init__(self) -> None:
+        self._page = mmap.mmap(-1, PAGE_BYTES)
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._page))
+
+    def touch(self) -> None:
+        # DAMON clears the accessed bit without flushing the TLB, so a plain write may not set it.
+        for protection in (0, mmap.PROT_READ | mmap.PROT_WRITE):
+            _libc.mprotect(ctypes.c_void_p(self.address), ctypes.c_size_t(PAGE_BYTES), protection)
+        self._page[0] = 1
+        # It sees only pages on an LRU list, and this advice drains the queue for those.
+        self._page.madvise(mmap.MADV_WILLNEED)
+
+
+class Kdamond:
+    """Counts accesses to fixed ranges. Its one scheme only reports, so it can do no harm."""
+
+    def __init__(self, claim: Claim) -> None:
+        self._claim = claim
+        self._context = claim.folder / "contexts/0"
+        self._marker = _Marker()
+        self._written: list[tuple[int, Ints]] = []
+        self._layout: Layout = []
+        most = 2**32 - 1
+        for name, value in {
+            "operations": "fvaddr",
+            "monitoring_attrs/intervals/sample_us": round(SAMPLE_S * 1e6),
+            "monitoring_attrs/intervals/aggr_us": round(AGGREGATION_S * 1e6),
+            "monitoring_attrs/nr_regions/min": 3,
+            "schemes/nr_schemes": 1,
+            "schemes/0/action": "stat",
+            "schemes/0/access_pattern/sz/max": 2**63,
+            "schemes/0/access_pattern/nr_accesses/min": 1,
+            "schemes/0/access_pattern/nr_accesses/max": most,
+            "schemes/0/access_pattern/age/max": most,
+        }.items():
+            store(self._context / name, value)
+
+    def _require_ours(self) -> None:
+        if not self._claim.holds():
+            raise DamondError(
+                "another tool has taken DAMON over. Stop it, then start damond again."
+            )
+
+    def running(self) -> bool:
+        self._require_ours()
+        return self._claim.running()
+
+    def pid(self) -> int | None:
+        """The kernel thread's pid. It can't be read while a report is awaited."""
+        pid = int(files.setting(self._claim.folder / "pid") or -1)
+        return pid if pid > 0 else None
+
+    def pin(self, layout: Layout) -> None:
+        """Watch these ranges from now on. Raises ProcessLookupError if a pid has gone."""
+        self._require_ours()
+        marker = (os.getpid(), self._marker.address + ranges.from_pairs([(0, PAGE_BYTES)]))
+        # DAMON merges only regions that touch, and splits none while it is at its maximum. So
+        # regions that stop a page short stay as they are, whatever their sizes.
+        regions = [(pid, spans - np.array([0, PAGE_BYTES])) for pid, spans in layout]
+        targets = [target for own in regions for target in (own, marker)]
+        self._write_targets(targets)
+        count = sum(len(spans) for _, spans in targets)
+        store(self._context / "monitoring_attrs/nr_regions/max", max(count, 3))
+        # `commit` would stretch the old regions instead of taking the new ones.
+        self._claim.stop()
+        self._layout = layout
+        if not layout:
+            return
+        try:
+            store(self._claim.folder / "state", "on")
+        except OSError as error:
+            if error.errno == errno.EINVAL and not all(_exists(pid) for pid, _ in layout):
+                raise ProcessLookupError from None
+            raise DamondError(
+                f"DAMON did not start: {error.strerror}. Run: damond doctor"
+            ) from None
+
+    def _write_targets(self, targets: list[tuple[int, Ints]]) -> None:
+        """Write what differs from last time. A running kdamond doesn't look at these files."""
+        if len(targets) != len(self._written):
+            store(self._context / "targets/nr_targets", len(targets))
+            self._written = [(0, ranges.from_pairs([]))] * len(targets)
+        for number, (pid, spans) in enumerate(targets):
+            folder = self._context / f"targets/{number}"
+            old_pid, old = self._written[number]
+            if pid != old_pid:
+                store(folder / "pid_target", pid)
+            if len(spans) != len(old):
+                store(folder / "regions/nr_regions", len(spans))
+                old = np.zeros_like(spans)
+            for region, side in np.argwhere(spans != old).tolist():
+                name = f"{folder}/regions/{region}/{'end' if side else 'start'}"
+                files.write(name, spans[region, side])
+        self._written = targets
+
+    def await_report(self) -> bool:
+        """Block until the current aggregation ends. Returns False if the kdamond has stopped."""
+        self._marker.touch()
+        try:
+            store(self._claim.folder / "state", "update_schemes_tried_regions")
+        except OSError:
+            if self.running():
+                raise
+        self._marker.touch()
+        return self.running()
+
+    def read_report(self) -> list[Floats] | None:
+        """For each process, each range's count. None if the report is missing or incomplete."""
+        try:
+            start, count = _read_regions(self._context / "schemes/0/tried_regions")
+        except OSError:  # Someone else asked for a report, which removed this one.
+            return None
+        ends = np.flatnonzero(start == self._marker.address)
+        if len(ends) != len(self._layout):
+            return None
+        report: list[Floats] = []
+        for (_, spans), first, stop in zip(self._layout, np.r_[0, ends + 1], ends, strict=False):
+            index = np.searchsorted(spans[:, 1], start[first:stop], side="right")
+            if (index == len(spans)).any() or (spans[index, 0] > start[first:stop]).any():
+                return None
+            counts = np.zeros(len(spans), np.float32)
+            # Newer kernels split a region that is over a third of all that is watched.
+            np.maximum.at(counts, index, count[first:stop])
+            report.append(counts)
+        return report
+
+
+def _exists(pid: int) -> bool:
+    return Path(f"/proc/{pid}").exists()
+
+
+def _read_regions(path: Path) -> tuple[Ints, Ints]:
+    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        # The folders' numbers may have gaps.
+        names = sorted(filter(str.isdigit, os.listdir(folder)), key=int)  # noqa: PTH208
+        start = [int(files.read(f"{name}/start", folder)) for name in names]
+        count = [int(files.read(f"{name}/nr_accesses", folder)) for name in names]
+    finally:
+        os.close(folder)
+    return np.array(start, np.int64), np.array(count, np.int64)

@@ -1,0 +1,44 @@
+"""Small files in procfs and sysfs, with as few system calls as a tick can afford."""
+
+import mmap
+import os
+import re
+from pathlib import Path
+
+PAGE_BYTES = mmap.PAGESIZE
+
+_COUNTER = re.compile(rb"^(\w+):?\s+(\d+)( kB)?$", re.MULTILINE)
+
+
+def read(path: str | Path, folder: int | None = None) -> bytes:
+    """The content of a file that the kernel hands over in one read."""
+    file = os.open(path, os.O_RDONLY, dir_fd=folder)
+    try:
+        return os.read(file, 16384)
+    finally:
+        os.close(file)
+
+
+def write(path: str | Path, value: object, folder: int | None = None) -> None:
+    """Store a value, and raise the error that the kernel answers with."""
+    file = os.open(path, os.O_WRONLY, dir_fd=folder)
+    try:
+        os.write(file, str(value).encode())
+    finally:
+        os.close(file)
+
+
+def setting(path: str | Path) -> str | None:
+    """A setting's value, or None if this kernel doesn't have it or won't show it."""
+    try:
+        return read(path).decode().strip()
+    except OSError:
+        return None
+
+
+def counters(text: bytes) -> dict[str, int]:
+    """The numbers in a file such as meminfo or memory.stat, with sizes in bytes."""
+    return {
+        name.decode(): int(value) * (1024 if unit else 1)
+        for name, value, unit in _COUNTER.findall(text)
+    }

@@ -1,0 +1,1 @@
+"""The running daemon: it follows targets, watches their memory and moves it."""

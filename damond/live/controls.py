@@ -1,0 +1,56 @@
+"""Pause, resume and restore. The API's threads set them; the loop and the mover obey."""
+
+import threading
+from collections.abc import Iterable
+
+from damond.live.journal import Journal
+from damond.live.state import StateFolder, Switches
+from damond_policy.errors import InputError
+
+
+class Controls:
+    """A `target` of None means every target, and those yet to come."""
+
+    def __init__(self, folder: StateFolder, journal: Journal) -> None:
+        self.restoring: set[str] = set()
+        self._folder, self._journal = folder, journal
+        self._lock = threading.Lock()
+        try:
+            self._switches = folder.load("paused", Switches)
+        except InputError as error:
+            # Someone may have paused us for a reason.
+            self._switches = Switches(everything=True)
+            journal.note("state_refused", f"{error}, so everything is paused to be safe")
+        if self._switches.everything or any(self._switches.targets.values()):
+            journal.note("paused", "a pause from before the restart holds: see `damond status`")
+
+    def paused(self, target: str | None) -> bool:
+        switches = self._switches
+        return switches.targets.get(target or "", switches.everything)
+
+    def _switch(self, target: str | None, paused: bool, restoring: Iterable[str] = ()) -> None:
+        with self._lock:
+            if target is None:
+                self._switches, self.restoring = Switches(everything=paused), set(restoring)
+            else:
+                targets = self._switches.targets | {target: paused}
+                self._switches = Switches(everything=self._switches.everything, targets=targets)
+                self.restoring = self.restoring - {target} | set(restoring)
+            self._folder.save("paused", self._switches)
+
+    def pause(self, target: str | None) -> None:
+        self._switch(target, True)
+        self._journal.note_soon("paused", "paused on request", target)
+
+    def resume(self, target: str | None) -> None:
+        self._switch(target, False)
+        self._journal.note_soon("resumed", "resumed on request", target)
+
+    def restore(self, target: str | None, names: Iterable[str]) -> None:
+        self._switch(target, True, [name for name in names if target in (None, name)])
+        self._journal.note_soon("restoring", "paused, and bringing memory back on request", target)
+
+    def restored(self, target: str) -> None:
+        with self._lock:
+            self.restoring = self.restoring - {target}
+        self._journal.note_soon("restored", "its memory is back", target)

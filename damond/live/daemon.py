@@ -1,0 +1,186 @@
+"""The daemon: start, the loop, reload and stop."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from damond.api.server import serve
+from damond.audit.log import LiveAuditLog
+from damond.config.schema import Config, TargetConfig
+from damond.kernel import checks
+from damond.kernel.memory import Memory
+from damond.kernel.stalls import SwapinDelays
+from damond.live.controls import Controls
+from damond.live.front import Front
+from damond.live.journal import Journal, say
+from damond.live.mover import Mover
+from damond.live.notify import Notifier
+from damond.live.recorder import Recorder
+from damond.live.scout import Census
+from damond.live.selection import Selection
+from damond.live.signals import Signals
+from damond.live.state import StateFolder
+from damond.live.target import Services, Target
+from damond.live.watcher import Tick, Watcher
+from damond_policy.errors import DamondError
+from damond_policy.model import Model
+
+Models = dict[Path | None, Model]
+_FIXED_AT_START = ("socket", "metrics_address", "state_dir")
+
+
+class Daemon:
+    """`places` overrides the configuration's `audit`, `recording` and `socket` paths."""
+
+    def __init__(self, selection: Selection, places: dict[str, Path], borrowed: int | None) -> None:
+        self._selection, self._places, self._borrowed = selection, places, borrowed
+        self._notifier = Notifier()
+        self._signals = Signals(hangup_reloads=True)
+        self._targets: dict[str, Target] = {}
+        self._config_problem: str | None = None
+
+    def run(self) -> int:
+        """Returns the exit status. However it ends, DAMON is left as it was found."""
+        with ExitStack() as stack:
+            self._start(stack)
+            while not self._signals.stop:
+                self._tick(self._watcher.next_tick())
+                self._notifier.send("WATCHDOG=1")
+                if self._selection.finished(self._watcher.scout.censuses):
+                    self._services.journal.note("exited", "the target has exited")
+                    break
+                if self._signals.reload:
+                    self._reload()
+            self._notifier.send("STOPPING=1")
+        return self._selection.exit_status(self._signals.stop)
+
+    def _tick(self, tick: Tick) -> None:
+        began_s, memory, services = time.monotonic(), Memory(), self._services
+        if services.mover.failure:
+            raise services.mover.failure
+        services.journal.catch_up()
+        censuses = self._watcher.scout.censuses
+        for name, target in self._targets.items():
+            if observation := target.observe(tick, censuses.get(name, Census()), memory):
+                plan = target.decide(observation)
+                on_record = target.record(plan)
+                target.act(plan, on_record)
+                target.save(tick.end_s)
+            if name in services.controls.restoring:
+                target.continue_restore(tick.end_s, known=name in censuses)
+        self._publish(memory, time.monotonic() - began_s)
+
+    def _publish(self, memory: Memory, tick_s: float = 0.0) -> None:
+        self._front.publish(self._targets, self._watcher, memory, tick_s, self._config_problem)
+
+    def _start(self, stack: ExitStack) -> None:
+        config, targets, models = self._load()
+        warnings = self._check(targets, holding=False)
+        journal = Journal(LiveAuditLog(config.audit.path, config.audit.max_bytes))
+        self._watcher = stack.enter_context(closing(Watcher(journal.note, self._borrowed)))
+        # First of all, so that a second damond is refused before it writes anything.
+        self._watcher.hold(bool(targets))
+        self._config = self._first_config = config
+        folder = stack.enter_context(closing(StateFolder(config.state_dir)))
+        self._services = Services(
+            journal,
+            Controls(folder, journal),
+            folder,
+            stack.enter_context(closing(Recorder(journal))),
+            Mover(),
+            stack.enter_context(closing(SwapinDelays())),
+        )
+        self._front = Front(self._services, models[config.defaults.model])
+        stack.enter_context(serve(self._front, config.socket, config.metrics_address))
+        stack.callback(self._stop)
+        self._adopt(config, targets, models, warnings)
+        self._notifier.send("READY=1")
+
+    def _stop(self) -> None:
+        self._services.mover.close()
+        for target in self._targets.values():
+            target.log_outcomes()
+            target.save()
+        self._services.journal.catch_up()
+        self._services.journal.note("stopped", "stopped. What is paged out returns as it is used.")
+
+    def _load(self) -> tuple[Config, list[TargetConfig], Models]:
+        config, targets = self._selection.load()
+        places: dict[str, Any] = dict(self._places)
+        if "audit" in places:
+            places["audit"] = config.audit.model_copy(update={"path": places["audit"]})
+        folders = {config.defaults.model, *(target.model for target in targets)}
+        return config.model_copy(update=places), targets, {f: Model.load(f) for f in folders}
+
+    def _check(self, targets: Sequence[TargetConfig], holding: bool) -> list[str]:
+        if not targets:
+            return []
+        moving = not all(target.dry_run for target in targets)
+        return checks.require(self._borrowed, moving=moving, holding=holding)
+
+    def _reload(self) -> None:
+        self._signals.reload = False
+        self._notifier.send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        try:
+            config, targets, models = self._load()
+            warnings = self._check(targets, self._watcher.holding)
+            self._watcher.hold(bool(targets))
+        except DamondError as error:
+            self._config_problem = f"the new configuration was refused, so the old holds: {error}"
+            self._services.journal.note("config_refused", self._config_problem)
+        else:
+            self._adopt(config, targets, models, warnings)
+        self._notifier.send("READY=1")
+
+    def _adopt(
+        self, config: Config, targets: Sequence[TargetConfig], models: Models, warnings: list[str]
+    ) -> None:
+        services = self._services
+        if config.audit != self._config.audit:
+            services.journal.audit = LiveAuditLog(config.audit.path, config.audit.max_bytes)
+        self._config, self._front.default_model = config, models[config.defaults.model]
+        late = [k for k in _FIXED_AT_START if getattr(config, k) != getattr(self._first_config, k)]
+        self._config_problem = f"a restart is needed to change {', '.join(late)}" if late else None
+        for warning in warnings:
+            say(warning)
+        _log_config(services.journal, config, targets, models)
+        services.recorder.record_to(config.recording)
+        self._set_targets(targets, models)
+        self._watcher.follow(targets, self._selection.roots(targets, services.folder), config.cells)
+        self._publish(Memory())
+
+    def _set_targets(self, configs: Sequence[TargetConfig], models: Models) -> None:
+        """A target that still selects the same processes keeps what it has learned."""
+        old, new = dict(self._targets), {}
+        for config in configs:
+            kept = old.get(config.name)
+            if kept and (kept.config.kind, kept.config.match) == (config.kind, config.match):
+                new[config.name] = old.pop(config.name)
+                kept.reconfigure(config, models[config.model])
+            else:
+                new[config.name] = Target(config, models[config.model], self._services)
+        for target in old.values():
+            target.retire()
+        self._targets = new
+
+
+def _log_config(
+    journal: Journal, config: Config, targets: Sequence[TargetConfig], models: Models
+) -> None:
+    names = ", ".join(t.name + " (dry run)" * t.dry_run for t in targets)
+    journal.note(
+        "config",
+        f"watching {names}" if targets else "no targets are configured, so nothing is watched",
+        config=config.model_dump(mode="json"),
+        targets=[
+            asdict(t) | {"settings": t.settings.model_dump(), "model": t.model and str(t.model)}
+            for t in targets
+        ],
+    )
+    for folder, model in models.items():
+        name, sha256 = str(folder or "embedded"), model.manifest.sha256
+        reason = f"model {name}, checksum {sha256[:12]}"
+        journal.audit.event("model", model=name, sha256=sha256, reason=reason)

@@ -1,0 +1,62 @@
+"""Which processes each target means right now."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+import psutil
+
+from damond.config.schema import Kind, TargetConfig
+from damond.kernel import cgroups
+
+# A process that several targets match belongs to the one that names it most exactly.
+PRECEDENCE: tuple[Kind, ...] = ("pid", "process", "unit", "cgroup")
+
+
+class Host:
+    """The host's processes and units at one moment, each listed only if a target needs it."""
+
+    @cached_property
+    def _children(self) -> dict[int, list[int]]:
+        children = defaultdict(list)
+        for process in psutil.process_iter(["ppid"]):
+            children[process.info["ppid"]].append(process.pid)
+        return children
+
+    @cached_property
+    def _named(self) -> dict[str, set[int]]:
+        named = defaultdict(set)
+        for process in psutil.process_iter(["name"]):
+            named[process.info["name"]].add(process.pid)
+        return named
+
+    @cached_property
+    def _units(self) -> list[Path]:
+        """Only slices are entered: below another unit, its owner may name cgroups at will."""
+        units, slices = [], [cgroups.ROOT]
+        while slices:
+            _, names, _ = next(os.walk(parent := slices.pop()), ("", [], []))
+            units += [parent / name for name in names]
+            slices += [parent / name for name in names if name.endswith(".slice")]
+        return units
+
+    def with_descendants(self, pids: Iterable[int]) -> set[int]:
+        found, pending = set(), list(pids)
+        while pending:
+            if (pid := pending.pop()) not in found:
+                found.add(pid)
+                pending += self._children.get(pid, [])
+        return found
+
+    def matching(self, target: TargetConfig) -> set[int]:
+        """The pids of a target that is given by unit, cgroup or name."""
+        if target.kind == "process":
+            return self._named.get(target.match, set())
+        if target.kind == "unit":
+            groups = [unit for unit in self._units if fnmatchcase(unit.name, target.match)]
+        else:
+            groups = list(cgroups.ROOT.glob(target.match))
+        return set().union(*map(cgroups.members, groups))

@@ -1,0 +1,97 @@
+"""When to lay the cells out again. Each time costs DAMON a moment of blindness."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from damond.kernel import ranges
+from damond.live.scout import Census, Member
+from damond_policy import grid
+from damond_policy.cells import Cells
+
+# A large change is taken up soon, and small ones are gathered.
+LARGE_CHANGE_SHARE = 0.05
+LARGE_CHANGE_AFTER_S, SMALL_CHANGE_AFTER_S = 8.0, 120.0
+
+
+@dataclass(frozen=True)
+class Watched:
+    """One target's cells, and the processes that they were laid over."""
+
+    cells: Cells
+    members: Mapping[int, Member]
+
+
+class Layout:
+    """The cells of all targets, within one budget. A target with no memory has no entry."""
+
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+        self.targets: Mapping[str, Watched] = {}
+        self._sizes: dict[str, int] = {}
+        self._laid_s = -math.inf
+        self._judged: object = None
+        self._change_share = 0.0
+
+    def update(self, censuses: Mapping[str, Census], now_s: float, *, force: bool = False) -> bool:
+        """Returns whether `targets` was replaced."""
+        age_s = now_s - self._laid_s
+        if self.targets and not force and age_s < LARGE_CHANGE_AFTER_S:
+            return False
+        # Surveys are rare, and while they stand, so does the verdict on them.
+        basis = [
+            (name, member.process.identity, member.surveyed_s)
+            for name, census in censuses.items()
+            for member in census.members.values()
+        ]
+        overdue = self._change_share > 0 and age_s >= SMALL_CHANGE_AFTER_S
+        if (basis, self.budget) == self._judged and not (force or overdue):
+            return False
+        self._judged = (basis, self.budget)
+        proposed, sizes = self._propose(censuses)
+        names = proposed.keys() | self.targets.keys()
+        shares = [_change_share(self.targets.get(name), proposed.get(name)) for name in names]
+        self._change_share = max(shares, default=0.0)
+        if not (force or overdue or self._change_share >= LARGE_CHANGE_SHARE):
+            return False
+        for name, share in zip(names, shares, strict=True):
+            if not share:
+                proposed[name] = self.targets[name]
+        self.targets, self._sizes, self._laid_s, self._change_share = proposed, sizes, now_s, 0.0
+        return True
+
+    def _propose(self, censuses: Mapping[str, Census]) -> tuple[dict[str, Watched], dict[str, int]]:
+        found = [
+            (ranges.size_bytes(member.survey.extents), name, pid, member)
+            for name, census in censuses.items()
+            for pid, member in census.members.items()
+            if len(member.survey.extents) and member.process.alive()
+        ]
+        # Each process takes a cell at least. The smallest give way, so that the rest have several.
+        largest = sorted(found, key=lambda entry: entry[:3], reverse=True)[: self.budget // 2]
+        members: dict[str, dict[int, Member]] = {}
+        for _, name, pid, member in sorted(largest, key=lambda entry: entry[1:3]):
+            members.setdefault(name, {})[pid] = member
+        extents = {name: _extents(own) for name, own in members.items()}
+        sizes = grid.choose_sizes(extents, self._sizes, self.budget)
+        cells = {name: grid.lay_out(extents[name], sizes[name]) for name in members}
+        return {name: Watched(cells[name], members[name]) for name in members}, sizes
+
+
+def _extents(members: Mapping[int, Member]) -> Cells:
+    parts = [member.survey.extents for member in members.values()]
+    start, end = np.concatenate(parts).T
+    return Cells(np.repeat(list(members), [len(part) for part in parts]), start, end)
+
+
+def _change_share(old: Watched | None, new: Watched | None) -> float:
+    """The cells that come or go, as a share of all."""
+    if old is None or new is None:
+        return 1.0
+    shared = old.members.keys() & new.members.keys()
+    if any(old.members[pid].process is not new.members[pid].process for pid in shared):
+        return 1.0
+    kept = int((grid.locate(new.cells, old.cells) >= 0).sum())
+    return 1 - kept / max(len(old.cells), len(new.cells))

@@ -1,0 +1,54 @@
+"""The pages that stand for a cell in pagemap: all of a small cell, four stripes of a large one."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from damond.kernel import pagemap
+from damond.kernel.files import PAGE_BYTES
+from damond.kernel.pagemap import Flags
+from damond.kernel.process import Process
+from damond_policy.arrays import Bools, Ints
+from damond_policy.cells import Cells
+
+STRIPES, STRIPE_PAGES = 4, 64
+PROBE_PAGES = STRIPES * STRIPE_PAGES
+
+
+@dataclass(frozen=True)
+class Probes:
+    """A row per cell. Per-page values have `PROBE_PAGES` columns, padded for a small cell."""
+
+    start: Ints
+    """The address of each stripe."""
+    pages: Ints
+    """The length of each stripe."""
+
+    @classmethod
+    def over(cls, cells: Cells) -> Self:
+        total = (cells.size_bytes // PAGE_BYTES)[:, None]
+        stride = -(-total // STRIPES)
+        first = np.arange(STRIPES) * stride
+        pages = np.clip(total - first, 0, np.minimum(stride, STRIPE_PAGES))
+        return cls(cells.start[:, None] + first * PAGE_BYTES, pages)
+
+    def take(self, index: Ints) -> Self:
+        return type(self)(self.start[index], self.pages[index])
+
+    def read(self, process: Process) -> Flags:
+        """The pagemap flags of cells of one process."""
+        real = self.pages > 0
+        spans = np.column_stack([self.start[real], (self.start + self.pages * PAGE_BYTES)[real]])
+        found = pagemap.read(process, spans)
+        if len(found) < len(self.start) * PROBE_PAGES:
+            padded = np.zeros((*self.pages.shape, STRIPE_PAGES), np.uint8)
+            padded[np.arange(STRIPE_PAGES) < self.pages[..., None]] = found
+            found = padded
+        return found.reshape(-1, PROBE_PAGES)
+
+    def addresses(self, chosen: Bools) -> Ints:
+        """The chosen pages, in ascending order."""
+        stripe, page = np.divmod(np.flatnonzero(chosen), STRIPE_PAGES)
+        addresses: Ints = self.start.ravel()[stripe] + page * PAGE_BYTES
+        return addresses

@@ -1,0 +1,107 @@
+"""Recording without acting: from a kdamond of our own, or by listening to someone else's."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from damond.kernel import checks, tracepoint
+from damond.kernel.ownership import DamonTakenError
+from damond.live.journal import say
+from damond.live.selection import Selection
+from damond.live.signals import Signals
+from damond.live.watcher import Watcher
+from damond.traces.recording import RecordingWriter
+from damond.traces.text import TextParser
+from damond.traces.ticks import Ticker
+from damond.units import format_duration, format_size
+from damond_policy.errors import DamondError, InputError
+from damond_policy.observation import Observation
+from damond_policy.settings import Settings
+
+LISTEN_EVERY_S = 0.5
+SILENCE_S = 10.0
+
+Ticks = Iterator[tuple[str, Settings, Observation]]
+
+
+def record(
+    selection: Selection, path: Path, duration_s: float, borrowed: int | None, *, listen: bool
+) -> int:
+    """Record until a signal, the duration's end or the target's. Returns the exit status."""
+    signals = Signals(hangup_reloads=False)
+
+    def going_since(began_s: float) -> bool:
+        return not signals.stop and time.monotonic() - began_s < duration_s
+
+    with ExitStack() as stack:
+        if listen:
+            ticks = _heard(stack.enter_context(tracepoint.listening()), going_since)
+        else:
+            ticks = _watched(stack, selection, borrowed, going_since)
+        writer = stack.enter_context(RecordingWriter(path))
+        say(f"recording to {path}. Ctrl-C ends it.")
+        last_s = _write(ticks, writer, residency_known=not listen)
+    if not last_s:
+        path.unlink()
+        why = "no kdamond reported anything" if listen else "no target had memory to watch"
+        selection.exit_status(signals.stop)
+        raise DamondError(f"nothing was recorded: {why}")
+    length, size = format_duration(max(last_s.values())), format_size(writer.size_bytes)
+    say(f"recorded {length} of {', '.join(last_s)} in {size}. Next: damond replay {path}")
+    return selection.exit_status(signals.stop)
+
+
+def _write(ticks: Ticks, writer: RecordingWriter, residency_known: bool) -> dict[str, float]:
+    """Returns each source's length."""
+    last_s: dict[str, float] = {}
+    for name, settings, observation in ticks:
+        if name not in last_s:
+            writer.begin(name, settings, "", residency_known=residency_known)
+        writer.write(name, observation)
+        last_s[name] = observation.time_s
+    return last_s
+
+
+def _watched(
+    stack: ExitStack, selection: Selection, borrowed: int | None, going: Callable[[float], bool]
+) -> Ticks:
+    """Takes DAMON at once, but starts the command only when the ticks are asked for."""
+    config, targets = selection.load()
+    if not targets:
+        raise InputError("name what to record: --pid, --unit, --cgroup, --process or -- COMMAND")
+    try:
+        checks.require(borrowed, moving=False)
+    except DamonTakenError as error:
+        raise DamondError(f"{error}\nOr record what it sees: damond record --listen") from None
+    watcher = stack.enter_context(closing(Watcher(lambda _, reason: say(reason), borrowed)))
+    watcher.hold(True)
+
+    def ticks() -> Ticks:
+        watcher.follow(targets, selection.roots(targets, None), config.cells)
+        settings = {target.name: target.settings for target in targets}
+        began_s, origins_s = time.monotonic(), dict[str, float]()
+        while going(began_s) and not selection.finished(watcher.scout.censuses):
+            tick = watcher.next_tick()
+            for name, counts in tick.counts.items():
+                time_s = tick.end_s - origins_s.setdefault(name, tick.end_s)
+                cells = tick.watched[name].cells
+                yield name, settings[name], Observation(time_s, tick.covered_s, cells, counts)
+
+    return ticks()
+
+
+def _heard(read: Callable[[], bytes], going: Callable[[float], bool]) -> Ticks:
+    parser, ticker, began_s = TextParser(), Ticker(), time.monotonic()
+    silent, more = True, True
+    while more:
+        time.sleep(LISTEN_EVERY_S)
+        more = going(began_s)
+        snapshots = parser.feed(read()) + ([] if more else parser.finish())
+        ticks = [tick for snapshot in snapshots for tick in ticker.add(snapshot)]
+        for tick in ticks + ([] if more else ticker.finish()):
+            silent = False
+            yield tick.source, Settings(), tick.observation
+        if silent and time.monotonic() - began_s > SILENCE_S:
+            silent = False
+            say("no kdamond has reported yet. Is one running?")

@@ -1,0 +1,143 @@
+"""Following targets' processes and mappings, on a thread of its own: both can be slow to read."""
+
+import math
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from damond.config.schema import Kind, TargetConfig
+from damond.kernel import cgroups, mappings, ranges
+from damond.kernel.mappings import Survey
+from damond.kernel.process import Process
+from damond.live.discovery import PRECEDENCE, Host
+
+MAX_PROCESSES = 4096
+MIN_ROUND_S, MAX_ROUND_S = 2.0, 10.0
+# A survey is repeated once the process has changed, and now and then in case it only moved.
+MIN_SURVEY_AGE_S, MAX_SURVEY_AGE_S = 4.0, 60.0
+# Work is spaced out to take about this share of a core.
+CPU_SHARE = 0.01
+CHANGE_BYTES = 512 << 10
+
+_NOTHING = Survey(ranges.from_pairs([]), Counter())
+
+
+@dataclass(frozen=True)
+class Member:
+    """A process of a target, and what was last found in it."""
+
+    process: Process
+    cgroup: Path = cgroups.ROOT
+    survey: Survey = _NOTHING
+    surveyed_s: float = -math.inf
+    survey_cost_s: float = 0.0
+    mapped_bytes: int = 0
+    used_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Census:
+    """All that was found of one target."""
+
+    members: Mapping[int, Member] = field(default_factory=dict)
+    own_cgroups: frozenset[Path] = frozenset()
+    """The cgroups that hold nothing but this target, so that their pressure is its own."""
+    problem: str | None = None
+
+
+class Scout:
+    """Keeps `censuses` up to date. It replaces the mapping and never changes one."""
+
+    def __init__(self) -> None:
+        self.censuses: Mapping[str, Census] = {}
+        self.failure: BaseException | None = None
+        self._wanted: tuple[Sequence[TargetConfig], Mapping[str, Process]] = ((), {})
+        self._known: dict[tuple[str, Kind, str], Census] = {}
+        self._wake = threading.Event()
+        self._closed = False
+        threading.Thread(target=self._run, name="scout", daemon=True).start()
+
+    def follow(self, targets: Sequence[TargetConfig], roots: Mapping[str, Process]) -> None:
+        """`roots` has the process that each pid target named, since its number may be reused."""
+        self._wanted = (sorted(targets, key=lambda target: PRECEDENCE.index(target.kind)), roots)
+        self._wake.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self._wake.set()
+
+    def _run(self) -> None:
+        try:
+            while not self._closed:
+                began_s = time.thread_time()
+                self.look()
+                pause_s = (time.thread_time() - began_s) / CPU_SHARE
+                self._wake.wait(min(max(pause_s, MIN_ROUND_S), MAX_ROUND_S))
+                self._wake.clear()
+        except BaseException as error:
+            self.failure = error
+
+    def look(self) -> None:
+        """Take one census of every target."""
+        targets, roots = self._wanted
+        host, taken, known = Host(), {os.getpid()}, {}
+        for target in targets:
+            key = (target.name, target.kind, target.match)
+            old = self._known.get(key)
+            # A pidfd lasts through an exec, so this keeps a process that has become another.
+            living = [m.process for m in old.members.values()] if old else []
+            if target.kind == "pid":
+                living += [roots[target.name]] if target.name in roots else []
+                pids = host.with_descendants(p.pid for p in living if not p.exited())
+            else:
+                pids = host.matching(target)
+            known[key] = _census(pids - taken, old, MAX_PROCESSES + 1 - len(taken))
+            taken.update(known[key].members)
+        self._known = known
+        self.censuses = {name: census for (name, _, _), census in known.items()}
+
+
+def _census(pids: set[int], old: Census | None, most: int) -> Census:
+    members, problem = {}, None
+    if len(pids) > most:
+        problem = f"only {most} of its {len(pids)} processes are followed"
+    for pid in sorted(pids)[:most]:
+        member = old.members.get(pid) if old else None
+        try:
+            if member and member.process.alive():
+                members[pid] = _surveyed(member)
+            elif member and member.process.exited():
+                continue  # If the pid is in use again, the next round judges its new owner.
+            else:
+                # A newcomer waits a round, which spares the grid from short-lived processes.
+                member = Member(Process(pid))
+                members[pid] = member if old else _surveyed(member)
+        except ProcessLookupError:
+            if member and not member.process.exited():
+                members[pid] = Member(member.process)  # In the middle of an exec.
+        except OSError as error:
+            problem = f"process {pid} can't be read: {error.strerror}"
+    groups = {member.cgroup for member in members.values()} - {cgroups.ROOT}
+    return Census(members, frozenset(g for g in groups if cgroups.members(g) <= pids), problem)
+
+
+def _surveyed(member: Member) -> Member:
+    """The member, surveyed again if that is due."""
+    process, now_s = member.process, time.monotonic()
+    age_s, rest_s = now_s - member.surveyed_s, member.survey_cost_s / CPU_SHARE
+    if (cgroup := cgroups.of(process)) != member.cgroup:
+        member = replace(member, cgroup=cgroup)
+    if age_s < max(MIN_SURVEY_AGE_S, rest_s):
+        return member
+    began_s = time.thread_time()
+    mapped_bytes, used_bytes = process.activity().mapped_bytes, sum(process.usage())
+    change_bytes = abs(mapped_bytes - member.mapped_bytes) + abs(used_bytes - member.used_bytes)
+    if change_bytes < CHANGE_BYTES and age_s < max(MAX_SURVEY_AGE_S, 10 * rest_s):
+        return member
+    survey = mappings.survey(process)
+    cost_s = time.thread_time() - began_s
+    return Member(process, cgroup, survey, now_s, cost_s, mapped_bytes, used_bytes)

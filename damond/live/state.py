@@ -1,0 +1,109 @@
+"""What outlasts a restart: learned history, the pause switches, and whom each pid meant."""
+
+import io
+import zipfile
+import zlib
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import pydantic
+
+from damond.kernel.ownership import boot_id
+from damond_policy.errors import InputError
+
+Document = TypeVar("Document", bound=pydantic.BaseModel)
+
+
+class Switches(pydantic.BaseModel):
+    """Who is paused."""
+
+    version: Literal[1] = 1
+    everything: bool = False
+    targets: dict[str, bool] = {}
+    """Targets that differ from `everything`."""
+
+
+class PidBindings(pydantic.BaseModel):
+    """The process that each configured pid meant when it was first seen."""
+
+    version: Literal[1] = 1
+    processes: dict[int, str] = {}
+
+
+class HistoryHeader(pydantic.BaseModel):
+    """Whose history a file holds, and the start of its time base."""
+
+    version: Literal[1] = 1
+    boot_id: str
+    origin_s: float
+    identities: list[tuple[int, int, int]]
+
+
+class StateFolder:
+    """Every file is replaced whole, so a crash leaves the old one or the new one."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.problem: str | None = None
+        self._writer = ThreadPoolExecutor(1, "state")
+
+    def close(self) -> None:
+        self._writer.shutdown()
+
+    def _write(self, name: str, data: bytes | memoryview) -> None:
+        draft = self.path / f"{name}.new"
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            draft.touch(0o600)
+            draft.write_bytes(data)
+            draft.replace(self.path / name)
+            self.problem = None
+        except OSError as error:
+            self.problem = f"state can't be saved in {self.path}: {error.strerror}"
+            if draft.is_file():
+                draft.unlink()
+
+    def save(self, name: str, document: pydantic.BaseModel) -> None:
+        self._write(f"{name}.json", document.model_dump_json().encode())
+
+    def load(self, name: str, kind: type[Document]) -> Document:
+        """A saved document, or a blank one if there is none. Raises InputError if it is damaged."""
+        path = self.path / f"{name}.json"
+        try:
+            return kind.model_validate_json(path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            return kind()
+        except (OSError, pydantic.ValidationError):
+            raise InputError(f"{path} is damaged, or from a newer damond") from None
+
+    def save_history(self, target: str, header: HistoryHeader, state: Mapping[str, Any]) -> None:
+        """Written in the background, so that a slow disk doesn't hold a tick up."""
+
+        def write() -> None:
+            archive = io.BytesIO()
+            np.savez_compressed(archive, header=header.model_dump_json(), **state)
+            self._write(f"{target}.history.npz", archive.getbuffer())
+
+        self._writer.submit(write)
+
+    def load_history(self, target: str) -> tuple[HistoryHeader, dict[str, Any]] | None:
+        """A history of this boot, if there is one. Raises InputError if it is damaged."""
+        path = self.path / f"{target}.history.npz"
+        if not path.exists():
+            return None
+        try:
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+                state = dict(archive)
+            header = HistoryHeader.model_validate_json(str(state.pop("header")))
+        except _DAMAGE:
+            raise InputError(f"{path} is damaged, or from a newer damond") from None
+        return (header, state) if header.boot_id == boot_id() else None
+
+    def remove_history(self, target: str) -> None:
+        self._writer.submit((self.path / f"{target}.history.npz").unlink, missing_ok=True)
+
+
+_DAMAGE = (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)

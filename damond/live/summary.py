@@ -1,0 +1,113 @@
+"""Filling in the daemon's status."""
+
+import time
+from collections import Counter
+from contextlib import suppress
+
+import numpy as np
+import psutil
+
+from damond.api.status import HEAT_BINS, Cost, Heat, ModelHealth, State, TargetStatus
+from damond.kernel import ranges
+from damond.kernel.memory import Memory
+from damond.live.target import Target
+from damond_policy.arrays import Bools, Floats
+from damond_policy.observation import MIN_BURST
+
+COST_WINDOW_S = 10.0
+
+
+def _binned(values: Floats | Bools) -> list[float]:
+    bins = min(len(values), HEAT_BINS)
+    heads = np.arange(bins) * len(values) // bins
+    means = np.add.reduceat(values.astype(float), heads) / np.diff(heads, append=len(values))
+    shares: list[float] = means.round(3).tolist()
+    return shares
+
+
+def _state(target: Target, watching: bool) -> tuple[State, str | None]:
+    """The controls' states are laid over these when the status is asked for."""
+    if not target.census.members:
+        return "waiting", target.census.problem or "no process matches"
+    if not watching or target.plan is None:
+        return "waiting", target.census.problem or "no private anonymous memory found yet"
+    if target.obstacle and not target.config.dry_run:
+        return "held", target.obstacle
+    if target.plan.time_s < target.config.settings.warmup_s:
+        return "warming_up", None
+    if target.config.settings.save_share is None and target.engine.stall_budget.spent:
+        return "held", "stalls have passed the budget"
+    return "active", target.census.problem
+
+
+def describe(target: Target, watching: bool, memory: Memory) -> TargetStatus:
+    """A target as of its last tick. `watching` says whether it has cells now."""
+    config, tier, members = target.config, target.tier, target.census.members.values()
+    state, why = _state(target, watching)
+    seen, plan = target.observation, target.plan
+    heat, far_bytes, pool_bytes = Heat(), 0, None
+    if watching and seen and plan:
+        far = seen.feedback.far_share if seen.feedback else target.engine.simulated_tier.far
+        accessed = seen.accesses >= MIN_BURST
+        heat = Heat(accessed=_binned(accessed), p_hot=_binned(plan.p_hot), far=_binned(far))
+        far_bytes = int(far @ seen.cells.size_bytes)
+        if seen.feedback:
+            shares = [memory.pool_share(cgroup) for cgroup in tier.cgroups]
+            pool_bytes = int(far_bytes * sum(shares) / len(shares))
+    return TargetStatus(
+        name=config.name,
+        state=state,
+        why=why,
+        dry_run=config.dry_run,
+        pids=list(target.census.members),
+        cells=len(plan.cells) if watching and plan else 0,
+        watched_bytes=sum(ranges.size_bytes(member.survey.extents) for member in members),
+        far_bytes=far_bytes,
+        pool_bytes=pool_bytes,
+        saved_bytes=far_bytes - (pool_bytes or 0),
+        skipped_bytes=dict(sum((m.survey.skipped_bytes for m in members), Counter[str]())),
+        stall_share=target.stall_share if seen and seen.feedback else None,
+        stall_budget_share=config.settings.stall_share,
+        save_share=config.settings.save_share,
+        stall_s_total=target.stall_s_total,
+        paged_out_bytes_total=tier.moved_bytes["pageout"],
+        prefetched_bytes_total=tier.moved_bytes["prefetch"],
+        prefetch_hit_bytes_total=tier.hit_bytes,
+        refaulted_bytes_total=tier.refaulted_bytes,
+        model=ModelHealth(name=str(config.model or "embedded"), **vars(target.engine.health)),
+        heat=heat,
+    )
+
+
+class CostMeter:
+    """The daemon's and its kdamond's use of the machine."""
+
+    def __init__(self) -> None:
+        self._self = psutil.Process()
+        self._began = (time.monotonic(), time.process_time())
+        self._kdamond: tuple[int | None, float] = (None, 0.0)
+        self._shares: tuple[float, float | None] = (0.0, None)
+
+    def read(self, tick_s: float, kdamond_pid: int | None) -> Cost:
+        now_s, cpu_s = time.monotonic(), time.process_time()
+        if (elapsed_s := now_s - self._began[0]) >= COST_WINDOW_S:
+            kdamond_s = self._kdamond_used_s(kdamond_pid)
+            kdamond_share = None if kdamond_s is None else kdamond_s / elapsed_s
+            self._shares = ((cpu_s - self._began[1]) / elapsed_s, kdamond_share)
+            self._began = (now_s, cpu_s)
+        return Cost(
+            rss_bytes=self._self.memory_info().rss,
+            cpu_s_total=cpu_s,
+            cpu_share=self._shares[0],
+            kdamond_cpu_share=self._shares[1],
+            tick_s=tick_s,
+        )
+
+    def _kdamond_used_s(self, pid: int | None) -> float | None:
+        """Its CPU time since the last call. Each new layout has a new kernel thread."""
+        with suppress(psutil.Error):
+            if pid is not None:
+                old_pid, old_s = self._kdamond
+                self._kdamond = (pid, total_s := psutil.Process(pid).cpu_times().system)
+                return total_s - (old_s if pid == old_pid else 0)
+        return None

@@ -1,0 +1,214 @@
+"""One target: its engine, its tier, and a tick's steps for it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from damond.config.schema import TargetConfig
+from damond.kernel.files import PAGE_BYTES
+from damond.kernel.memory import Memory
+from damond.kernel.ownership import boot_id
+from damond.kernel.stalls import SwapinDelays
+from damond.live.controls import Controls
+from damond.live.journal import Journal
+from damond.live.layout import Watched
+from damond.live.mover import Kind, Mover
+from damond.live.recorder import Recorder
+from damond.live.scout import Census
+from damond.live.state import HistoryHeader, StateFolder
+from damond.live.tier import Tier
+from damond.live.watcher import Tick
+from damond_policy.engine import Engine
+from damond_policy.errors import InputError
+from damond_policy.model import Model
+from damond_policy.observation import Observation
+from damond_policy.plan import Plan
+from damond_policy.reasons import explain
+
+# The cells that all targets together may probe in a tick, each with 2 KiB of pagemap.
+PROBES_PER_TICK = 2048
+FIRST_SAVE_S, SAVE_EVERY_S = 30.0, 300.0
+RESTORE_RETRY_S = 5.0
+STALL_MEMORY_S = 60.0
+
+
+@dataclass(frozen=True)
+class Services:
+    """What all targets share."""
+
+    journal: Journal
+    controls: Controls
+    folder: StateFolder
+    recorder: Recorder
+    mover: Mover
+    delays: SwapinDelays
+
+
+class Target:
+    """Lives for as long as the configuration selects the same processes under its name."""
+
+    def __init__(self, config: TargetConfig, model: Model, services: Services) -> None:
+        self.name, self.config, self.services = config.name, config, services
+        self.engine = Engine(model, config.settings)
+        self.tier = Tier(services.mover, services.delays, self._veto)
+        self.census = Census()
+        self.watched: Watched | None = None
+        self.observation: Observation | None = None
+        self.plan: Plan | None = None
+        self.obstacle: str | None = None
+        """Why nothing may be paged out now."""
+        self.restore_error: str | None = None
+        self.stall_share = self.stall_s_total = 0.0
+        self._origin_s: float | None = None
+        self._save_at_s = self._restore_at_s = 0.0
+        self._retired, self._fresh = False, True
+
+    def reconfigure(self, config: TargetConfig, model: Model) -> None:
+        self.config, self.engine.settings, self.engine.model = config, config.settings, model
+
+    def retire(self) -> None:
+        """It has left the configuration."""
+        self._retired = True
+        self.services.recorder.end(self.name)
+        self.services.folder.remove_history(self.name)
+
+    def _veto(self, kind: Kind) -> str | None:
+        """Called on the mover's thread: whatever has happened since a move was queued."""
+        controls = self.services.controls
+        if self._retired:
+            return "the target was removed"
+        if kind == "restore":
+            return None if self.name in controls.restoring else "the restore was called off"
+        if controls.paused(self.name):
+            return "paused"
+        if self.config.dry_run:
+            return "it is now a dry run"
+        return self.obstacle if kind == "pageout" else None
+
+    def log_outcomes(self) -> None:
+        for outcome in self.tier.collect():
+            fields = {key: value for key, value in vars(outcome).items() if key != "pending"}
+            self.services.journal.audit.event("outcome", target=self.name, **fields)
+            if outcome.move == "restore" and self.name in self.services.controls.restoring:
+                self.restore_error = outcome.error
+                if outcome.error is None:
+                    self.services.controls.restored(self.name)
+
+    def observe(self, tick: Tick, census: Census, memory: Memory) -> Observation | None:
+        """What this tick shows of the target; None if it wasn't seen."""
+        self.census = census
+        self.log_outcomes()
+        if self.name not in tick.counts:
+            return None
+        self.watched, counts = tick.watched[self.name], tick.counts[self.name]
+        if self._origin_s is None:
+            self._origin_s = self._recall(self.watched) or tick.end_s
+            self._save_at_s = tick.end_s + FIRST_SAVE_S
+        self.tier.lay_over(self.watched, census)
+        seen = Observation(tick.end_s - self._origin_s, tick.covered_s, self.watched.cells, counts)
+        if not self.config.dry_run:
+            seen = self._with_feedback(seen, tick, memory)
+        self.observation = seen
+        return seen
+
+    def _with_feedback(self, seen: Observation, tick: Tick, memory: Memory) -> Observation:
+        share = len(seen.cells) / sum(map(len, tick.counts.values()))
+        probes, refaulted_bytes = int(PROBES_PER_TICK * share) + 1, self.tier.refaulted_bytes
+        accesses, feedback = self.tier.measure(
+            seen.accesses, tick.end_s, self.census, memory, probes
+        )
+        # A floor, for a process that started before delay accounting did and has no cgroup.
+        pages = (self.tier.refaulted_bytes - refaulted_bytes) / PAGE_BYTES
+        stall_s = max(feedback.stall_s, pages * self.config.settings.page_cost_s)
+        self.stall_s_total += stall_s
+        self.stall_share += (stall_s - self.stall_share * tick.covered_s) / STALL_MEMORY_S
+        self._set_obstacle(
+            self.services.journal.audit.problem or memory.obstacle(self.tier.cgroups)
+        )
+        allowed = not (self.obstacle or self.services.controls.paused(self.name))
+        feedback = replace(feedback, stall_s=stall_s, may_page_out=allowed)
+        return replace(seen, accesses=accesses, feedback=feedback)
+
+    def _set_obstacle(self, obstacle: str | None) -> None:
+        if obstacle and obstacle != self.obstacle:
+            self.services.journal.note("held", f"paging out stops: {obstacle}", self.name)
+        elif self.obstacle and not obstacle:
+            self.services.journal.note("released", "paging out resumes", self.name)
+        self.obstacle = obstacle
+
+    def decide(self, observation: Observation) -> Plan:
+        """The recording gets exactly what the engine does, so that replay decides the same."""
+        self.services.recorder.write(self.name, self.engine, observation, fresh=self._fresh)
+        self.plan, self._fresh = self.engine.step(observation), False
+        return self.plan
+
+    def record(self, plan: Plan) -> bool:
+        """Log a plan. Returns whether its decisions are on record."""
+        journal = self.services.journal
+        for notice in plan.notices:
+            journal.note(notice.event, notice.reason, self.name, time_s=plan.time_s)
+        if self.services.controls.paused(self.name):
+            return False
+        return journal.audit.decisions(self.name, explain(plan, self.engine.model))
+
+    def act(self, plan: Plan, on_record: bool) -> None:
+        """Queue a plan's moves. Bringing memory back does no harm, so it needs no record."""
+        if self.config.dry_run or self.services.controls.paused(self.name):
+            return
+        self.tier.submit("prefetch", plan.prefetch, plan.time_s, self.census)
+        self.tier.submit("refresh", plan.refresh, plan.time_s, self.census)
+        if on_record:
+            self.tier.submit("pageout", plan.pageout, plan.time_s, self.census)
+
+    def continue_restore(self, now_s: float, *, known: bool) -> None:
+        """Bring everything back once earlier moves have ended, and try again while that fails.
+
+        `known` says that the target's processes have been looked for.
+        """
+        members = self.census.members.values()
+        if known and not any(len(member.survey.extents) for member in members):
+            self.services.controls.restored(self.name)
+        elif self.watched is None or self._origin_s is None:
+            return
+        elif self.tier.idle and now_s >= self._restore_at_s:
+            self._restore_at_s = now_s + RESTORE_RETRY_S
+            everything = np.arange(len(self.watched.cells))
+            self.tier.submit("restore", everything, now_s - self._origin_s, self.census)
+
+    def _recall(self, watched: Watched) -> float | None:
+        """Take up the saved history if it is of these very processes. Returns its time origin."""
+        journal = self.services.journal
+        try:
+            saved = self.services.folder.load_history(self.name)
+            if saved is None:
+                return None
+            header, state = saved
+            same = [
+                watched.members[identity[0]].process.identity == identity
+                for identity in header.identities
+                if identity[0] in watched.members
+            ]
+            if not (same and all(same)):
+                return None
+            self.engine.restore(state)
+            self._fresh = False
+        except InputError as error:
+            journal.note("state_refused", f"{error}; learning starts afresh", self.name)
+            return None
+        journal.note("history_restored", "continuing from its saved history", self.name)
+        return header.origin_s
+
+    def save(self, now_s: float | None = None) -> None:
+        """Save what was learned if that is due at `now_s` or, without it, in any case."""
+        if self.watched is None or self._origin_s is None:
+            return
+        if now_s is not None and now_s < self._save_at_s:
+            return
+        self._save_at_s = (now_s or 0) + SAVE_EVERY_S
+        processes = [member.process for member in self.watched.members.values()]
+        if not any(process.alive() for process in processes):
+            self.services.folder.remove_history(self.name)
+            return
+        identities = [process.identity for process in processes]
+        header = HistoryHeader(boot_id=boot_id(), origin_s=self._origin_s, identities=identities)
+        self.services.folder.save_history(self.name, header, self.engine.state())

@@ -1,0 +1,16 @@
+import pytest
+
+from tests.live.daemon.rig import Rig
+
+
+@pytest.fixture
+def rig(tmp_path):
+    with Rig(tmp_path) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def shared_rig(tmp_path_factory):
+    """For what a module's tests share: a daemon is slow to start under emulation."""
+    with Rig(tmp_path_factory.mktemp("shared")) as made:
+        yield made

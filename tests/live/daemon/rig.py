@@ -1,0 +1,247 @@
+"""Targets, daemons and kernel settings for the live tests."""
+
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import guest
+from damond.api.client import Client
+from damond.kernel.ownership import KDAMONDS, clean_up, store
+from damond_policy.errors import DamondError
+
+MIB, PAGE = 1 << 20, 4096
+DAMOND = str(Path(__file__).parents[3] / ".venv-service/bin/damond")
+CGROUPS = Path("/sys/fs/cgroup")
+# Emulation makes a fault ten times dearer, so only tests of the defaults keep the stall budget.
+QUICK = {"warmup": "3s", "horizon": "4s", "stall_budget": "50%"}
+
+_numbers = itertools.count()
+
+
+def until(condition, timeout_s=90):
+    """Wait for something to be true, and return it."""
+    deadline_s = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline_s, f"still not so after {timeout_s} s"
+        time.sleep(0.2)
+    return value
+
+
+def damond(*arguments):
+    command = [DAMOND, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+
+
+def kdamonds():
+    return sum(entry.name.isdigit() for entry in KDAMONDS.iterdir())
+
+
+def swapped_pages(pid, address, mib):
+    """Read here, not through damond's own code."""
+    with Path(f"/proc/{pid}/pagemap").open("rb", buffering=0) as pagemap:
+        data = os.pread(pagemap.fileno(), mib * MIB // PAGE * 8, address // PAGE * 8)
+    return (np.frombuffer(data, np.uint64) >> np.uint64(62)) == 1
+
+
+class Cgroup:
+    def __init__(self, name):
+        self.name, self.path = name, CGROUPS / name
+        self.path.mkdir()
+
+    def wrap(self, *command):
+        return ["sh", "-c", 'echo $$ > "$0" && exec "$@"', self.path / "cgroup.procs", *command]
+
+    def number(self, file, key=None):
+        words = (self.path / file).read_text().split()
+        return int(words[words.index(key) + 1 if key else 0])
+
+    def set(self, file, value):
+        (self.path / file).write_text(str(value))
+
+    def remove(self):
+        self.set("cgroup.kill", 1)
+        until(lambda: not self.number("cgroup.events", "populated"))
+        self.path.rmdir()
+
+
+class Puppet:
+    """Any function of puppet.py can be called as a method."""
+
+    def __init__(self, cgroup):
+        self.cgroup, self.regions = cgroup, {}
+        command = cgroup.wrap(sys.executable, "-S", Path(__file__).with_name("puppet.py"))
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.pid = self.process.pid
+        self.process.stdout.readline()
+
+    def __getattr__(self, function):
+        return partial(self._call, function)
+
+    def _call(self, function, *arguments, **options):
+        self.process.stdin.write(json.dumps([function, arguments, options]).encode() + b"\n")
+        self.process.stdin.flush()
+        return json.loads(self.process.stdout.readline())
+
+    def allocate(self, name, mib, **options):
+        self.regions[name] = (self._call("allocate", name, mib, **options), mib)
+
+    def far(self, name):
+        """The share of a region that is in swap."""
+        return swapped_pages(self.pid, *self.regions[name]).mean()
+
+    def end(self):
+        self.process.kill()
+        self.process.communicate()
+
+
+class Daemon:
+    """`damond run`, with all of its files in one folder."""
+
+    def __init__(self, folder):
+        self.folder, self.process = folder, None
+        self.config, self.audit = folder / "damond.toml", folder / "log/audit.jsonl"
+        self._client = Client(folder / "socket")
+
+    def configure(self, targets=None, defaults=QUICK, **top):
+        top = {"socket": "socket", "state_dir": "state", "audit.path": str(self.audit), **top}
+        tables = {"defaults": defaults} | {f"targets.{k}": v for k, v in (targets or {}).items()}
+        lines = [f"{key} = {json.dumps(value)}" for key, value in top.items()]
+        for title, table in tables.items():
+            lines += [f"[{title}]", *(f"{key} = {json.dumps(v)}" for key, v in table.items())]
+        self.config.write_text("\n".join(lines))
+        return self
+
+    def launch(self, *arguments):
+        command = [DAMOND, "run", "--config", self.config, *map(str, arguments)]
+        with (self.folder / "stderr").open("w") as stderr:
+            self.process = subprocess.Popen(command, stderr=stderr)
+        return self
+
+    def start(self, *arguments):
+        self.launch(*arguments)
+        until(self._ready)
+        return self
+
+    def _ready(self):
+        assert self.process.poll() is None, self.stderr
+        with suppress(DamondError):
+            return self.status().cell_budget
+
+    def reload(self, *arguments, **options):
+        """Change the configuration, and wait until the daemon has taken or refused it."""
+
+        def count():
+            return self.stderr.count("damond: watching") + self.stderr.count("damond: no targets")
+
+        before = count() + self.stderr.count("was refused")
+        self.configure(*arguments, **options)
+        self.process.send_signal(signal.SIGHUP)
+        until(lambda: count() + self.stderr.count("was refused") > before)
+        self.pass_ticks(0)
+
+    def stop(self, number=signal.SIGTERM):
+        self.process.send_signal(number)
+        return self.process.wait(60)
+
+    @property
+    def stderr(self):
+        return (self.folder / "stderr").read_text()
+
+    def status(self):
+        return self._client.status()
+
+    def control(self, verb, target=None):
+        return self._client.control(verb, target)
+
+    def target(self, name=None):
+        return self.status().select(name)[0]
+
+    def pass_ticks(self, count):
+        """Wait for this many ticks, and for a status from after the call."""
+        old = self.status()
+        until(
+            lambda: (
+                (new := self.status()).ticks_total >= old.ticks_total + count
+                and new.uptime_s > old.uptime_s
+            )
+        )
+
+    def lines(self, **wanted):
+        lines = map(json.loads, self.audit.read_bytes().split(b"\n")[:-1])
+        return [line for line in lines if wanted.items() <= line.items()]
+
+    def end(self):
+        if self.process:
+            if self.process.poll() is None:
+                self.process.send_signal(signal.SIGCONT)
+                self.stop()
+            print(self.stderr)
+            assert "Traceback" not in self.stderr
+
+
+class Rig(ExitStack):
+    """Makes things, and undoes them in reverse."""
+
+    def __init__(self, folder):
+        guest.require_guest()
+        super().__init__()
+        self.folder = folder
+
+    def cgroup(self, name=None):
+        cgroup = Cgroup(name or f"test-{next(_numbers)}")
+        self.callback(cgroup.remove)
+        return cgroup
+
+    def puppet(self, cgroup=None, **regions_mib):
+        puppet = Puppet(cgroup or self.cgroup())
+        self.callback(puppet.end)
+        for name, mib in regions_mib.items():
+            puppet.allocate(name, mib)
+        return puppet
+
+    def daemon(self, *arguments, **options):
+        (folder := self.folder / f"daemon-{next(_numbers)}").mkdir()
+        daemon = Daemon(folder).configure(*arguments, **options)
+        self.callback(_clean_up_after, daemon)
+        return daemon
+
+    def set(self, path, value):
+        """Change a kernel setting for the length of the test."""
+        old = Path(path).read_text()
+        self.callback(Path(path).write_text, old.split("[")[-1].split("]")[0])
+        Path(path).write_text(str(value))
+
+    def foreign_kdamond(self, pid, slots=1):
+        """Another tool's kdamond, in slot 0."""
+        store(KDAMONDS / "nr_kdamonds", slots)
+        self.callback(store, KDAMONDS / "nr_kdamonds", 0)
+        for name, value in {
+            "contexts/nr_contexts": 1,
+            "contexts/0/targets/nr_targets": 1,
+            "contexts/0/targets/0/pid_target": pid,
+            "state": "on",
+        }.items():
+            store(KDAMONDS / "0" / name, value)
+        self.callback(_turn_off)
+
+
+def _turn_off():
+    with suppress(PermissionError):
+        store(KDAMONDS / "0/state", "off")
+
+
+def _clean_up_after(daemon):
+    try:
+        daemon.end()
+    finally:
+        with suppress(DamondError):
+            clean_up()
