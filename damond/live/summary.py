@@ -35,7 +35,7 @@ def _state(target: Target, watching: bool) -> tuple[State, str | None]:
         return "held", target.obstacle
     if target.plan.time_s < target.config.settings.warmup_s:
         return "warming_up", None
-    if target.config.settings.save_share is None and target.engine.stall_budget.spent:
+    if target.config.settings.save_share is None and target.engine.planner.stall_budget.spent:
         return "held", "stalls have passed the budget"
     return "active", target.census.problem
 
@@ -47,7 +47,7 @@ def describe(target: Target, watching: bool, memory: Memory) -> TargetStatus:
     seen, plan = target.observation, target.plan
     heat, far_bytes, pool_bytes = Heat(), 0, None
     if watching and seen and plan:
-        far = seen.feedback.far_share if seen.feedback else target.engine.simulated_tier.far
+        far = seen.feedback.far_share if seen.feedback else target.engine.planner.simulated_tier.far
         accessed = seen.accesses >= MIN_BURST
         heat = Heat(accessed=_binned(accessed), p_hot=_binned(plan.p_hot), far=_binned(far))
         far_bytes = int(far @ seen.cells.size_bytes)

@@ -149,7 +149,8 @@ class Target:
             journal.note(notice.event, notice.reason, self.name, time_s=plan.time_s)
         if self.services.controls.paused(self.name):
             return False
-        return journal.audit.decisions(self.name, explain(plan, self.engine.model))
+        decisions = explain(plan, self.engine.model)
+        return journal.audit.decisions(self.name, decisions, dry_run=self.config.dry_run)
 
     def act(self, plan: Plan, on_record: bool) -> None:
         """Queue a plan's moves. Bringing memory back does no harm, so it needs no record."""
