@@ -5,6 +5,9 @@ import math
 import numpy as np
 
 from damond_policy.arrays import Floats
+from damond_policy.decide import HYSTERESIS, LEAD_TICKS
+from damond_policy.predictor import Prediction
+from damond_policy.rhythm import NEVER_S
 from damond_policy.stateful import Stateful
 
 _WINDOW_S = 300.0
@@ -51,10 +54,16 @@ class SaveGoal(Stateful):
         super().__init__()
         self.risk_bytes = np.zeros(_BINS)
         self.debt_s = 0.0
+        self.far_from = self.per_cell("far_from", 1, np.float64)
 
-    def update(self, elapsed_s: float, risk: Floats, size_bytes: Floats) -> None:
-        """Add one tick to the distribution of risk."""
-        bins = np.log(np.maximum(risk, 1e-9)) * _BINS_PER_E + _BINS
+    def update(self, prediction: Prediction, size_bytes: Floats) -> None:
+        """Note for each cell the lowest threshold at which it would be far now."""
+        history, elapsed_s = prediction.history, prediction.observation.covered_s
+        due = prediction.return_s <= (LEAD_TICKS + 1) * history.tick_s
+        back_below = prediction.chance / HYSTERESIS * (due | (prediction.return_s >= NEVER_S))
+        self.far_from = np.minimum(np.maximum(self.far_from, back_below), prediction.risk)
+        self.far_from[history.active] = 1
+        bins = np.log(np.maximum(self.far_from, 1e-9)) * _BINS_PER_E + _BINS
         self.risk_bytes *= math.exp(-elapsed_s / _RISK_MEMORY_S)
         self.risk_bytes += np.bincount(bins.clip(0, _BINS - 1).astype(int), size_bytes, _BINS)
 

@@ -19,7 +19,7 @@ HYSTERESIS = 2.0
 HOT = 0.5
 """From this `p_hot` on, a cell is protected, and never paged out to make room."""
 
-_LEAD_TICKS = 2.0
+LEAD_TICKS = 2.0
 _MIN_NEAR_SHARE, _MIN_FAR_SHARE = 0.1, 0.02
 _TOP_UP_S = 120.0
 _STRAIGHT_BACK_TICKS = 5
@@ -31,7 +31,10 @@ class Limits:
     """What the budget allows in this tick."""
 
     threshold: float
-    pageout_bytes: float
+    spent: bool
+    """Whether nothing is to be paged out, unless room is short."""
+    lasting_bytes: float
+    """How much may be paged out that isn't expected back within `MAX_HORIZON_S`."""
 
 
 def _leading(cells: Ints, size_bytes: Floats, budget_bytes: float) -> Ints:
@@ -122,7 +125,7 @@ class Decider(Stateful):
         hot = scores.chance[cells] >= HOT
         hot_bytes = float(far_bytes[cells[hot]].sum())
         # As late as is safe: the next tick, one to spare, and the time that the bytes take.
-        lead_s = _LEAD_TICKS * history.tick_s + hot_bytes / settings.move_bytes_per_s
+        lead_s = LEAD_TICKS * history.tick_s + hot_bytes / settings.move_bytes_per_s
         lead_s = min(lead_s, MAX_HORIZON_S)
         p_soon = scores.p_within(lead_s, cells)
         due = p_soon > 1 - math.pow(1 - threshold, lead_s / settings.horizon_s)
@@ -155,9 +158,10 @@ class Decider(Stateful):
         shortage_bytes: float,
     ) -> Ints:
         """The cells below the threshold, and more if the kernel would otherwise choose for us."""
-        cells = np.flatnonzero(movable & (scores.risk < limits.threshold))
+        cells = np.flatnonzero(movable & (scores.risk < limits.threshold) & (not limits.spent))
         cells = cells[np.argsort(scores.risk[cells], kind="stable")]
-        cells = cells[near_bytes[cells].cumsum() - near_bytes[cells] / 2 < limits.pageout_bytes]
+        fits = near_bytes[cells].cumsum() - near_bytes[cells] / 2 < limits.lasting_bytes
+        cells = cells[fits | (scores.return_s[cells] < MAX_HORIZON_S)]
         if shortage_bytes > near_bytes[cells].sum():
             cells = np.flatnonzero(movable & (scores.chance < HOT))
             cells = cells[np.argsort(scores.risk[cells], kind="stable")]

@@ -56,6 +56,17 @@ class View:
         return around(self.stray_rate[0], GROUP_REACH) / (2 * GROUP_REACH + 1)
 
     @cached_property
+    def pooled_stray_rate(self) -> Floats:
+        """A cell has few strays to go by, so its neighbours' count too, and so does ignorance."""
+        unknown = 0.1 / (self.history.watched_s + 10)
+        rate: Floats = 0.65 * self.stray_rate[0] + 0.35 * self.neighbors_stray_rate + unknown
+        return rate
+
+    @cached_property
+    def joins_share(self) -> Floats:
+        return np.minimum((self.history.joined_bursts + 0.3) / (self.history.group_bursts + 0.5), 1)
+
+    @cached_property
     def use_rate(self) -> Floats:
         return self.history.fading_use / (self.history.fading_time_s + 1)
 
@@ -76,16 +87,23 @@ class Outlook:
     def __init__(self, view: View, cells: Ints | slice, horizon_s: float | Floats) -> None:
         self.view, self.history, self.cells, self.horizon_s = view, view.history, cells, horizon_s
 
-    def rhythm_chance(self, of_group: bool) -> Floats:
-        first = self.view.count * of_group
-        columns = (
-            slice(first, first + self.view.count)
-            if isinstance(self.cells, slice)
-            else self.cells + first
-        )
+    @cached_property
+    def rhythm_chances(self) -> Floats:
+        """Of the cells, and of their groups."""
+        columns, horizon_s = self.cells, self.horizon_s
+        if not isinstance(columns, slice):
+            columns = np.concatenate([columns, columns + self.view.count])
+        if isinstance(horizon_s, np.ndarray):
+            horizon_s = np.concatenate([horizon_s, horizon_s])
         until_s = self.view.until_due_s[:, columns]
-        chances = self.history.rhythms.chances(until_s, columns, self.horizon_s)
-        chance: Floats = 1 - (1 - chances).prod(axis=0)
+        chances = self.history.rhythms.chances(until_s, columns, horizon_s)
+        own_and_group: Floats = 1 - (1 - chances).prod(axis=0).reshape(2, -1)
+        return own_and_group
+
+    def burst_chance(self) -> Floats:
+        own, group = self.rhythm_chances
+        timed = np.maximum(own, group * self.view.joins_share[self.cells])
+        chance: Floats = 1 - (1 - timed) * np.exp(-self.expected(self.view.pooled_stray_rate))
         return chance
 
     def expected(self, rate: Floats) -> Floats:
@@ -262,14 +280,21 @@ FEATURES = (
         "probability",
         "The chance that any of the cell's rhythms brings a burst within H.",
         "its rhythms give a burst a {:.0%} chance",
-        of_outlook=lambda o: o.rhythm_chance(of_group=False),
+        of_outlook=lambda o: o.rhythm_chances[0],
     ),
     Feature(
         "group_chance",
         "probability",
         "The same for bursts that the cell's neighbours have together.",
         "its neighbours' rhythms give a burst a {:.0%} chance",
-        of_outlook=lambda o: o.rhythm_chance(of_group=True),
+        of_outlook=lambda o: o.rhythm_chances[1],
+    ),
+    Feature(
+        "burst_chance",
+        "probability",
+        "The chance of a burst within H from all the rhythms and the strays together.",
+        "its timed and irregular bursts make a {:.0%} chance",
+        of_outlook=Outlook.burst_chance,
     ),
     Feature(
         "gap_due",

@@ -16,6 +16,7 @@ GROUP_REACH = 3
 _GROUP_QUORUM = 3
 _BURST_GAP_S = 2.5
 _MEMORY_S = 900.0
+_KEPT_PER_BURST = 0.9
 _SWEEP_STRIDES = np.array([-8, -3, -1, 1, 3, 8])[:, None]
 _SWEEP_AHEAD = np.arange(1, 17)[:, None]
 _MAX_SWEEP_STEP_S = 20.0
@@ -53,6 +54,8 @@ class History(Stateful):
         self.gap_median_s = self.per_cell("gap_median_s", 0, np.float32)
         self.gap_spread_s = self.per_cell("gap_spread_s", 0, np.float32)
         self.sweep_due_s = self.per_cell("sweep_due_s", LONG_AGO_S, np.float64)
+        self.group_bursts = self.per_cell("group_bursts", 0, np.float32)
+        self.joined_bursts = self.per_cell("joined_bursts", 0, np.float32)
         self.fading_use = self.per_cell("fading_use", 0, np.float32)
         self.fading_time_s = self.per_cell("fading_time_s", 0, np.float32)
 
@@ -108,6 +111,10 @@ class History(Stateful):
         fired = signal[begins]
         self.rhythms.update(now_s, self.tick_s, fired, self.watched_s[fired % count])
         own = fired[fired < count]
+        groups = fired[len(own) :] - count
+        self.group_bursts[groups] = self.group_bursts[groups] * _KEPT_PER_BURST + 1
+        self.joined_bursts[groups] *= _KEPT_PER_BURST
+        self.joined_bursts[own] += together[own]
         if len(own):
             self._note_gaps(own, pause_s[begins][: len(own)])
             self.burst_s[own] = now_s

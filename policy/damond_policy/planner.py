@@ -27,8 +27,8 @@ class Planner(Stateful):
         """Decide what to move before the next tick."""
         observation = prediction.observation
         if prediction.origin is not None:
-            self.simulated_tier.regrid(prediction.origin)
-            self.decider.regrid(prediction.origin)
+            for part in (self.simulated_tier, self.save_goal, self.decider):
+                part.regrid(prediction.origin)
         tier = observation.feedback or self.simulated_tier.observe(
             observation, settings.page_cost_s
         )
@@ -62,7 +62,7 @@ class Planner(Stateful):
         budget = self.stall_budget
         was_spent = budget.spent
         budget.update(elapsed_s, tier.stall_s, share)
-        limits = Limits(budget.threshold, 0 if budget.spent else math.inf)
+        limits = Limits(budget.threshold, budget.spent, math.inf)
         if budget.spent == was_spent:
             return limits, None
         if budget.spent:
@@ -77,8 +77,10 @@ class Planner(Stateful):
         elapsed_s, size_bytes = prediction.observation.covered_s, history.cells.size_bytes
         used_bytes: Floats = (tier.near_share + tier.far_share) * size_bytes
         total_bytes, far_bytes = float(used_bytes.sum()), float((tier.far_share * size_bytes).sum())
-        goal.update(elapsed_s, prediction.risk, used_bytes)
+        goal.update(prediction, used_bytes)
         warm = total_bytes and history.watched_s.max() > warmup_s + elapsed_s
         if warm and tier.may_page_out and not self.decider.rate_limited:
             goal.settle(elapsed_s, share, far_bytes / total_bytes)
-        return Limits(goal.threshold(share), goal.ceiling(share) * total_bytes - far_bytes)
+        return Limits(
+            goal.threshold(share), share == 0, goal.ceiling(share) * total_bytes - far_bytes
+        )

@@ -12,6 +12,7 @@ from damond_policy.history import History
 from damond_policy.model import Model
 from damond_policy.observation import Observation
 from damond_policy.plan import Notice
+from damond_policy.rhythm import NEVER_S
 from damond_policy.stateful import Stateful
 
 MOVE_COST = 0.03
@@ -33,6 +34,8 @@ class Prediction:
     """What decisions go by: `p_hot`, or a stand-in from idle age while the model does worse."""
     risk: Floats
     """The cost of having the cell out for a horizon, in refaults. The lowest goes first."""
+    return_s: Floats
+    """When a rhythm is expected to bring the cell back by itself; `NEVER_S` if none is."""
     p_within: Callable[[float, Ints], Floats] | None
     """The chance of an access within a given time, for some cells. None while idle age decides."""
     notice: Notice | None
@@ -58,11 +61,11 @@ class Predictor(Stateful):
         known = observation, self.history, origin, rows, p_hot
         if self.self_check.by_idle_age:
             by_age = horizon_s / (horizon_s + 4 * self.history.idle_s)
-            return Prediction(*known, by_age, by_age, None, notice)
+            return Prediction(*known, by_age, by_age, np.full(len(rows), NEVER_S), None, notice)
 
         def p_within(time_s: float, cells: Ints) -> Floats:
             return model.predict(features.rows(time_s, cells))
 
         # The round trip is spread over the time that the cell is expected to stay out.
         risk = p_hot + MOVE_COST / np.maximum(rows[:, COLUMN["next_in_horizons"]], 1)
-        return Prediction(*known, p_hot, risk, p_within, notice)
+        return Prediction(*known, p_hot, risk, rows[:, COLUMN["until_next"]], p_within, notice)

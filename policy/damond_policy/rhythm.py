@@ -120,12 +120,16 @@ class Rhythms(Stateful):
         """Credit the slots that are due now. Returns which bursts an established one explains."""
         explained = np.zeros(len(fired), bool)
         errors_s = now_s - self.due_s[:, fired]
-        slot, row = np.nonzero(np.abs(errors_s) <= self._tolerance_s((slice(None), fired)))
+        on_time = np.abs(errors_s) <= self._tolerance_s((slice(None), fired))
+        slot, row = np.nonzero(on_time)
         if not len(row):
             return explained
         hit, error_s = (slot, fired[row]), errors_s[slot, row]
         before, jitter_s = self.evidence[hit], self.jitter_s[hit]
-        evidence = np.minimum(before + _likelihood(error_s, jitter_s, rate[row]), _MAX_EVIDENCE)
+        # The bursts of the cell's other rhythms can land here by chance too.
+        beats = (self.evidence[:, fired] >= ESTABLISHED) / np.maximum(self.period_s[:, fired], 1)
+        chance_rate = (rate + beats.sum(axis=0))[row] - beats[slot, row]
+        evidence = np.minimum(before + _likelihood(error_s, jitter_s, chance_rate), _MAX_EVIDENCE)
         hits = self.hits[hit] + 1
         # The first hits say most about period and jitter; later ones follow drift.
         gain = np.maximum(1 / (hits + 1), 0.15)
@@ -141,7 +145,25 @@ class Rhythms(Stateful):
         new = established & (before < ESTABLISHED)
         if new.any():
             self._claim_strays(now_s, (slot[new], fired[row[new]]))
+        twice = np.flatnonzero(np.bincount(row) > 1)
+        if len(twice):
+            self._drop_echoes(fired[twice], on_time[:, twice])
         return explained
+
+    def _drop_echoes(self, cells: Ints, hit: Bools) -> None:
+        """Of slots that a burst credited together, drop any that is a multiple of a sound one."""
+        period_s, hit_share = self.period_s[:, cells], self.hit_share[:, cells]
+        evidence, slots = self.evidence[:, cells], np.arange(SLOTS)[:, None]
+        # The first axis is the sound slot, the second its echo.
+        times = np.rint(period_s / np.maximum(period_s[:, None], 1))
+        off_s = np.abs(period_s - times * period_s[:, None])
+        echoes = (times > 1) | ((times == 1) & (slots > slots[:, None]))
+        echoes &= hit & hit[:, None] & (off_s < 0.02 * period_s + 1)
+        echoes &= (evidence[:, None] >= np.minimum(evidence, ESTABLISHED)) & (
+            hit_share[:, None] > hit_share - 0.2
+        )
+        slot, row = np.nonzero(echoes.any(axis=0))
+        self._drop((slot, cells[row]))
 
     def _claim_strays(self, now_s: float, slots: tuple[Ints, Ints]) -> None:
         """The bursts that led to a newly established rhythm turn out not to have been strays."""
