@@ -33,7 +33,7 @@ def command(
         Progress(console=console, transient=True, disable=not console.is_terminal) as progress,
     ):
         snapshots = progress.track(trace.raw_snapshots(), description="Exporting")
-        write_damo(snapshots, file, out.resolve().parent, live=trace.residency_known)
+        write_damo(snapshots, file, out.resolve().parent, live=trace.format == "recording")
     for remark in trace.remarks:
         typer.echo(printable(remark), err=True)
     plural = "s" * (trace.snapshots != 1)

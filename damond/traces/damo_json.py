@@ -27,10 +27,12 @@ from damond.traces.snapshot import (
 )
 from damond_policy.arrays import Ints
 
-MAX_ROWS = 100_000_000
+MAX_SNAPSHOTS = 1_000_000
+MAX_ROWS = 50_000_000
 """A target's snapshots come only after all of the last target's, so all rows are held."""
 MAX_SNAPSHOT_BYTES = 192 << 20
-MAX_OUTLINE_BYTES = 256 << 20
+_SPARE_OUTLINE_BYTES = 4 << 20
+_OUTLINE_BYTES_PER_SNAPSHOT = 1 << 10
 
 _KEY = b'"regions"'
 _OPENING = re.compile(rb"\s*:\s*(\[)\s*(\])?")
@@ -100,9 +102,9 @@ class _Splitter:
                     f"byte {self.offset:,} of the JSON: a snapshot takes more than "
                     f"{MAX_SNAPSHOT_BYTES >> 20} MiB."
                 )
-        self._take(text, 0, len(text))
+        self._take(text, 0, len(text), last=True)
 
-    def _take(self, text: bytearray, begin: int, end: int) -> None:
+    def _take(self, text: bytearray, begin: int, end: int, *, last: bool = False) -> None:
         """Take the text from one "regions" key up to the next."""
         rest = begin
         if text.startswith(_KEY, begin) and (
@@ -115,12 +117,22 @@ class _Splitter:
                 self.whole_to = len(self.outline)
                 with memoryview(text)[opened.start(1) : rest] as regions:
                     self._decode(regions)
-        self.outline += _PADDING.sub(b"\n", text[rest:end])
+            elif last:
+                # The list is cut off, so its opening is all that the outline needs.
+                self.outline += _KEY + b":["
+                self.offset += end - begin
+                return
         self.offset += end - begin
-        if len(self.outline) > MAX_OUTLINE_BYTES or self._rows > MAX_ROWS:
+        room = _SPARE_OUTLINE_BYTES + _OUTLINE_BYTES_PER_SNAPSHOT * len(self.lists)
+        if len(self.outline) + end - rest > room or self.offset > room * 4 + self._rows * 2048:
             raise TraceError(
-                f"byte {self.offset:,} of the JSON: over {MAX_ROWS:,} regions in all, or "
-                f"{MAX_OUTLINE_BYTES >> 20} MiB besides them. A text trace may have any length."
+                f"byte {self.offset:,} of the JSON: too much of it is not regions for a damo record."
+            )
+        self.outline += _PADDING.sub(b"\n", text[rest:end])
+        if len(self.lists) > MAX_SNAPSHOTS or self._rows > MAX_ROWS:
+            raise TraceError(
+                f"byte {self.offset:,} of the JSON: over {MAX_SNAPSHOTS:,} snapshots or "
+                f"{MAX_ROWS:,} regions in all. Only a text trace may have any length."
             )
 
     def _decode(self, text: memoryview) -> None:

@@ -80,7 +80,10 @@ def _json(
     places: dict[tuple[int, int], list[tuple[int, int]]], spool: IO[bytes], intervals: bytes
 ) -> Iterator[bytes]:
     yield b"["
+    taken: set[int] = set()
     for record, ((source, target), snapshots) in enumerate(places.items()):
+        # damo's reports tell records apart by the target's id alone.
+        taken.add(target := max(taken) + 1 if target in taken else target)
         yield (
             b'%s{"kdamond_idx":%d,"context_idx":0,"intervals":%s,"scheme_idx":null,'
             b'"target_id":%d,"snapshots":[' % (b"," * (record > 0), source, intervals, target)

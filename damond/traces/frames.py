@@ -13,7 +13,7 @@ from damond_policy.errors import DamondError, InputError
 
 MAGIC = b"\x89damond\n"
 VERSION = 1
-MAX_FRAME_BYTES = 256 << 20
+MAX_FRAME_BYTES = 128 << 20
 
 _WORD = struct.Struct("<I")
 # The payload's size and checksum. These have a checksum too, or a damaged size would look like

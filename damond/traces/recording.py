@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import msgspec
 import numpy as np
@@ -25,11 +25,13 @@ MAX_RECORDED_CELLS = 1 << 21
 MAX_RECORDED_TARGETS = 10_000
 
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=MAX_TIME_S)]
+_FEW = msgspec.Meta(max_length=4096)
+_Settings = Annotated[dict[str, bool | int | float | str | None], _FEW]
 
 
 class _Array(msgspec.Struct, array_like=True):
     dtype: Annotated[str, msgspec.Meta(pattern=r"^[<|>][biufSU][0-9]{1,7}\Z")]
-    shape: tuple[Annotated[int, msgspec.Meta(ge=0)], ...]
+    shape: Annotated[tuple[Annotated[int, msgspec.Meta(ge=0)], ...], _FEW]
     data: bytes
 
     @classmethod
@@ -50,15 +52,15 @@ class _Array(msgspec.Struct, array_like=True):
 class _Begin(msgspec.Struct, array_like=True, tag=0):
     target: int
     name: Annotated[bytes, msgspec.Meta(max_length=1 << 16)]
-    settings: dict[str, Any]
+    settings: _Settings
     model_checksum: str
-    state: dict[str, _Array] | None
+    state: Annotated[dict[str, _Array], _FEW] | None
     residency_known: bool
 
 
 class _Change(msgspec.Struct, array_like=True, tag=1):
     target: int
-    settings: dict[str, Any]
+    settings: _Settings
     model_checksum: str
 
 

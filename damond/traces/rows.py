@@ -42,10 +42,10 @@ class Rows:
 
 
 class Block:
-    """Whole lines of text."""
+    """Whole lines of text, joined from pieces."""
 
-    def __init__(self, lines: bytes) -> None:
-        self.text = b"\n" + lines + bytes(_PADDING)
+    def __init__(self, *pieces: bytes | memoryview) -> None:
+        self.text = b"".join((b"\n", *pieces, bytes(_PADDING)))
         self._bytes = np.frombuffer(self.text, np.uint8)
         self._words: _Words = np.ndarray(len(self.text) - 7, "<u8", self.text, strides=(1,))
         self.newlines: Ints = (self._bytes == ord("\n")).nonzero()[0]

@@ -63,6 +63,7 @@ class Aggregations:
         self._added_s = -np.inf
         self._span_s: float | None = None
         self._spaces: dict[int | None, int] = {}
+        self._taken = np.zeros(MAX_SPACES, bool)
         self._targets: dict[int, tuple[Ints, ...]] = {}
 
     def continued_by(self, target: int | None, time_s: float) -> bool:
@@ -101,10 +102,11 @@ class Aggregations:
     def _space_of(self, target: int | None) -> int:
         """Before Linux 5.18 a target's id was a pid or a kernel pointer: those get numbers."""
         if target not in self._spaces:
-            free = set(range(MAX_SPACES)).difference(self._spaces.values())
-            if not free:
+            if self._taken.all():
                 raise TraceError(f"{self.source} has more than {MAX_SPACES:,} targets.")
-            self._spaces[target] = target if target is not None and target in free else min(free)
+            fits = target is not None and 0 <= target < MAX_SPACES and not self._taken[target]
+            self._spaces[target] = target if target and fits else int(self._taken.argmin())
+            self._taken[self._spaces[target]] = True
         return self._spaces[target]
 
 

@@ -26,9 +26,7 @@ MAX_FOREIGN_BYTES = 256 << 20
 # What stands before the event: the task, then CPU and flags, the time, and perf's period.
 _HEAD_BYTES = 256
 _TASK = re.compile(rb"[^\s\[]+(?:-| +(?:\d+/)?)(\d{1,10})(?=[ \t])|kdamond\.\w+")
-_TIME = re.compile(
-    rb"(?<![\w.])(?:(\d{1,11}\.\d+)|(\d{1,17})us.?):[ \t]+(?:\d+[ \t]+)?(?:damon:)?\Z"
-)
+_TIME = re.compile(rb"[ \t\n](?:(\d{1,11}\.\d+)|(\d{1,17})us.?):[ \t]+(?:\d+[ \t]+)?(?:damon:)?\Z")
 # ftrace's default clock may differ a little between CPUs.
 _CLOCK_SKEW_S = 0.5
 
@@ -60,8 +58,13 @@ class TextParser:
         self._source_of: dict[tuple[str, int], Aggregations] = {}
 
     def feed(self, data: bytes) -> list[Snapshot]:
+        if b"\r" in data:
+            # A lone CR ends a line too. One at the very end waits for what follows it.
+            data, self._rest = self._rest + data, b""
+            data = data.replace(b"\r\n", b"\n")
+            data = data[:-1].replace(b"\r", b"\n") + data[-1:]
         cut = data.rfind(b"\n") + 1
-        snapshots = self._parse(self._rest + data[:cut]) if cut else []
+        snapshots = self._parse(Block(self._rest, memoryview(data)[:cut])) if cut else []
         self._rest = data[cut:] if cut else self._rest + data
         if len(self._rest) > MAX_LINE_BYTES:
             raise _too_long(self._line)
@@ -73,7 +76,7 @@ class TextParser:
         snapshots = []
         # Without its newline, a row is known to be whole only if an age follows the count.
         if re.search(rb"\d: \d+ \d+\s*\Z", rest[-64:]):
-            snapshots = self._parse(rest + b"\n")
+            snapshots = self._parse(Block(rest, b"\n"))
         elif b"kdamond" in rest or b"damon_aggregated" in rest:
             self.remarks.cut_off(f"line {line:,}")
         for task, partial in self._partial.items():
@@ -84,8 +87,7 @@ class TextParser:
         self._partial.clear()
         return snapshots + [each for source in self._sources.values() for each in source.flush()]
 
-    def _parse(self, lines: bytes) -> list[Snapshot]:
-        block = Block(lines)
+    def _parse(self, block: Block) -> list[Snapshot]:
         too_long = np.diff(block.newlines) > MAX_LINE_BYTES + 1
         if too_long.any():
             raise _too_long(self._line + int(too_long.argmax()))
@@ -95,7 +97,7 @@ class TextParser:
                 f"line {self._line + rows.line[rows.valid.argmin()]:,}: damaged event. Expected "
                 "'damon_aggregated: target_id=N nr_regions=N START-END: COUNT'."
             )
-        self._foreign_bytes = 0 if len(rows.line) else self._foreign_bytes + len(lines)
+        self._foreign_bytes = 0 if len(rows.line) else self._foreign_bytes + block.newlines[-1]
         if self._foreign_bytes > MAX_FOREIGN_BYTES:
             raise TraceError(
                 f"line {self._line:,}: no damon_aggregated event in {MAX_FOREIGN_BYTES >> 20} MiB "
@@ -124,24 +126,21 @@ class TextParser:
             & (rows.start[1:] >= rows.end[:-1])
         )
         firsts = np.append(True, ~follows).nonzero()[0]
-        tasks = []
-        for begin, end in zip(
-            rows.line_at[firsts].tolist(), rows.event_at[firsts].tolist(), strict=True
-        ):
-            end = min(end, begin + _HEAD_BYTES)
-            named_at = block.text.find(b"kdamond", begin, end)
-            match = _TASK.search(block.text, max(begin, named_at), end)
-            self._task_width = max(self._task_width, match.end() + 1 - begin if match else 0)
-            tasks.append(self._task_name(match))
+        tasks, known = [], dict[bytes, str]()
+        for first, begin in zip(firsts.tolist(), rows.line_at[firsts].tolist(), strict=True):
+            if (key := block.text[begin : begin + width]) not in known:
+                known[key] = self._task(block.text[begin : rows.event_at[first]][:_HEAD_BYTES])
+            tasks.append(known[key])
         if self._task_width > width:
             return self._runs(block, rows)
         return list(
             zip(firsts.tolist(), [*firsts[1:].tolist(), len(rows.line)], tasks, strict=True)
         )
 
-    @staticmethod
-    def _task_name(match: re.Match[bytes] | None) -> str:
+    def _task(self, head: bytes) -> str:
         """Only the pid tells kdamonds apart, and ftrace may forget a task's name."""
+        match = _TASK.search(head, max(0, head.find(b"kdamond")))
+        self._task_width = max(self._task_width, match.end() + 1 if match else len(head))
         if match is None:
             return "kdamond"
         return f"kdamond {match[1].decode()}" if match[1] else match[0].decode()
@@ -162,7 +161,7 @@ class TextParser:
             raise too_many_regions(f"line {line:,}")
         if len(self._partial) > MAX_SOURCES:
             raise too_many_sources(f"line {line:,}")
-        time = _TIME.search(block.text, max(rows.line_at.item(row), end - 48), end)
+        time = _TIME.search(block.text, max(rows.line_at.item(row) - 1, end - 48), end)
         if not time:
             raise TraceError(
                 f"line {line:,}: no time in seconds, such as '12.345678:', before the event. "

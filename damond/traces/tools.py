@@ -1,5 +1,6 @@
 """The text of perf.data and trace.dat files, from the tools that wrote them."""
 
+import os
 import shutil
 import subprocess
 import tempfile
@@ -14,6 +15,7 @@ from damond.traces.stream import Stream, chunks_of
 
 MAX_COPY_BYTES = 4 << 30
 """The tools need a real file, so piped or compressed input is copied to a temporary one."""
+_MESSAGE_BYTES = 2000
 
 
 @dataclass(frozen=True)
@@ -50,18 +52,18 @@ def text_of(tool: Tool, source: BufferedIOBase | Stream) -> Generator[bytes, Non
             source = _copied(source, stack.enter_context(tempfile.TemporaryFile()))
         # The tool gets the open file, so that nothing in a file's name can be taken for an option.
         process = subprocess.Popen(
-            [*tool.command, f"/proc/self/fd/{source.fileno()}"],
-            stdin=subprocess.DEVNULL,
+            [*tool.command, "/proc/self/fd/0"],
+            stdin=source,
             stdout=subprocess.PIPE,
             stderr=messages,
-            pass_fds=[source.fileno()],
         )
         stack.enter_context(process)
         stack.callback(process.kill)
         yield from chunks_of(cast(BufferedIOBase, process.stdout))
         if process.wait():
-            messages.seek(0)
-            said = " ".join(messages.read(400).decode(errors="replace").split())
+            messages.seek(max(0, messages.seek(0, os.SEEK_END) - _MESSAGE_BYTES))
+            lines = messages.read().decode(errors="replace").splitlines()
+            said = " ".join(line.strip() for line in lines if not line.endswith("Ignoring."))
             raise TraceError(f"`{name}` could not read it: {said or 'it gave no reason'}")
 
 

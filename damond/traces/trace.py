@@ -23,7 +23,7 @@ from damond_policy.errors import InputError
 
 _HEAD_BYTES = 4096
 _MAX_LAYERS = 2
-_JSON = re.compile(rb'\s*(\[\s*(\{\s*"|\]\s*\Z)|\{\s*")')
+_JSON = re.compile(rb'(?m)^[ \t]*\[\s*\{\s*"|\A\s*(\[\s*\]\s*\Z|\{\s*")')
 _UNREAD = {
     b"\xfd7zXZ": "xz",
     b"\x28\xb5\x2f\xfd": "zstd",
@@ -131,7 +131,9 @@ class Trace:
                 raise TraceError(f"it is compressed with {name}. Unpack it first.")
         if head[257:262] == b"ustar":
             raise TraceError("it is a tar archive. Unpack it first.")
-        if _JSON.match(head):
+        if json := _JSON.search(head):
+            # A prompt may have been pasted above it.
+            stream.read(json.start())
             self.format, self._snapshots = "damo JSON", read_damo_json(stream, self._remarks)
         else:
             self.format, self._snapshots = "text", read_text(stream, self._remarks)

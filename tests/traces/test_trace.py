@@ -1,0 +1,116 @@
+import gzip
+import lzma
+import subprocess
+import sys
+import zlib
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bench.traces import as_json, as_legacy, as_text, synthetic
+from damond.traces import open_trace
+from damond_policy.errors import InputError
+
+PERF_GZ = (Path(__file__).parent / "data/two-kdamonds.perf.data.gz").read_bytes()
+TEXT = b"".join(as_text(synthetic(3, 4)))
+
+
+def test_a_good_trace_has_totals_and_no_remarks(read):
+    trace = read(as_text(synthetic(301, 60, interval_s=1)), ticks=True).trace
+    assert (trace.snapshots, trace.rows, trace.duration_s) == (301, 301 * 60, 300)
+    assert (trace.remarks, trace.progress, trace.residency_known) == ([], 1, False)
+
+
+@pytest.mark.parametrize(
+    ("change", "remark"),
+    [
+        (lambda s: s, "too short to judge: it covers 10.4s"),
+        (lambda s: s, "about 4 regions"),
+        (lambda s: replace(s, time_s=s.time_s * 10), "too coarse in time"),
+        (lambda s: replace(s, time_s=s.time_s + 180 * (s.time_s > 105)), "1 gap, 3min in all"),
+        (lambda s: replace(s, start=s.start % 2**32, end=s.end % 2**32), "look physical"),
+        (lambda s: replace(s, accesses=s.accesses * 0), "no access at all"),
+    ],
+)
+def test_a_weak_trace_is_read_with_a_remark(read, change, remark):
+    assert remark in read(as_text(map(change, synthetic(10, 4))), ticks=True).said
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"", "it is empty"),
+        (b"time,start,end\n1,2,3\n", "no damon_aggregated events"),
+        (TEXT[:200], "no whole snapshot"),
+        (lzma.compress(TEXT), "compressed with xz"),
+    ],
+    ids=range(4),
+)
+def test_what_is_no_trace_is_refused_with_the_reason(read, data, message):
+    with pytest.raises(InputError, match=message):
+        read(data)
+
+
+def test_a_missing_file_or_a_folder_is_bad_input(tmp_path):
+    for path in (tmp_path / "none", tmp_path):
+        with pytest.raises(InputError, match=str(path)):
+            open_trace(path)
+
+
+def test_standard_input_is_read():
+    code = "from damond.traces import *; t = open_trace('-'); print(len(list(t)), t.progress)"
+    done = subprocess.run(
+        [sys.executable, "-c", code], input=gzip.compress(TEXT), capture_output=True, check=True
+    )
+    assert done.stdout == b"3 None\n"
+
+
+def test_perf_data_is_read_through_perf_whatever_its_name(read, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("--script=x").write_bytes(gzip.decompress(PERF_GZ))
+    with open_trace(Path("--script=x")) as trace:
+        spaces = Counter((each.source, each.space.max()) for each in trace.raw_snapshots())
+    assert (trace.format, trace.snapshots, trace.rows) == ("perf.data", 26, 468)
+    assert sorted(space for _, space in spaces) == [0, 1]
+    assert read(PERF_GZ).trace.rows == 468
+
+
+def test_perf_s_complaint_is_passed_on(read):
+    with pytest.raises(InputError, match=r"`perf script` could not read it: \w"):
+        read(gzip.decompress(PERF_GZ)[:5000])
+
+
+@pytest.mark.parametrize(("data", "tool"), [(PERF_GZ, "perf"), (b"\x17\x08Dtracing7", "trace-cmd")])
+def test_a_missing_tool_is_named(read, monkeypatch, tmp_path, data, tool):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(InputError, match=f"needs {tool}. Install"):
+        read(data)
+
+
+@pytest.mark.parametrize("write", [as_text, as_json, as_legacy])
+@settings(derandomize=True, max_examples=120, deadline=None)
+@given(
+    edits=st.lists(
+        st.tuples(
+            st.floats(0, 1),
+            st.integers(0, 9),
+            st.binary(max_size=4) | st.sampled_from([b"9" * 19, b"-", b"\n", b"1e999", b"}]"]),
+        ),
+        max_size=3,
+    ),
+    packed=st.booleans(),
+)
+def test_a_damaged_file_gives_sound_ticks_or_a_clear_error(read, write, edits, packed):
+    data = bytearray(b"".join(write(synthetic(4, 3, adaptive=True))))
+    for place, size, new in edits:
+        at = int(place * len(data))
+        data[at : at + size] = new
+    with suppress(InputError):
+        for tick in read(zlib.compress(data) if packed else bytes(data), ticks=True).items:
+            assert tick.observation.time_s >= 0
+            assert (tick.observation.cells.size_bytes > 0).all()
