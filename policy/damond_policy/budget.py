@@ -11,7 +11,7 @@ from damond_policy.rhythm import NEVER_S
 from damond_policy.stateful import Stateful
 
 _WINDOW_S = 300.0
-_STRICTEST, _LOOSEST = 0.002, 0.25
+_STRICTEST, _LOOSEST = 0.004, 0.15
 
 _BINS, _BINS_PER_E = 640, 40
 _RISK_MEMORY_S = 150.0

@@ -43,6 +43,15 @@ def _leading(cells: Ints, size_bytes: Floats, budget_bytes: float) -> Ints:
     return cells[sizes.cumsum() - sizes < budget_bytes]
 
 
+def _lead_s(return_s: Floats, far_bytes: Floats, tick_s: float, settings: Settings) -> float:
+    """How far ahead to prefetch: as late as is safe, yet early enough for a queue to drain."""
+    spare_s = LEAD_TICKS * tick_s
+    near = np.flatnonzero(return_s < spare_s + far_bytes.sum() / settings.move_bytes_per_s)
+    near = near[np.argsort(return_s[near], kind="stable")]
+    arrival_s = spare_s + far_bytes[near].cumsum() / settings.move_bytes_per_s
+    return min(float(arrival_s[arrival_s >= return_s[near]].max(initial=spare_s)), MAX_HORIZON_S)
+
+
 class Decider(Stateful):
     """Chooses each tick's moves."""
 
@@ -119,14 +128,12 @@ class Decider(Stateful):
         history = scores.history
         threshold = min(HYSTERESIS * limits.threshold, (1 + limits.threshold) / 2)
         far = (tier.far_share > _MIN_FAR_SHARE) & (far_bytes > 2 * PAGE_BYTES)
-        cells = np.flatnonzero(far & (scores.chance > threshold))
+        lead_s = _lead_s(scores.return_s[far], far_bytes[far], history.tick_s, settings)
+        cells = np.flatnonzero(far & ((scores.chance > threshold) | (scores.return_s < lead_s)))
         if scores.p_within is None or not len(cells):
             return cells[:0], 0.0
         hot = scores.chance[cells] >= HOT
         hot_bytes = float(far_bytes[cells[hot]].sum())
-        # As late as is safe: the next tick, one to spare, and the time that the bytes take.
-        lead_s = LEAD_TICKS * history.tick_s + hot_bytes / settings.move_bytes_per_s
-        lead_s = min(lead_s, MAX_HORIZON_S)
         p_soon = scores.p_within(lead_s, cells)
         due = p_soon > 1 - math.pow(1 - threshold, lead_s / settings.horizon_s)
         # What the kernel took from a protected cell comes straight back.

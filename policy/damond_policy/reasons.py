@@ -98,7 +98,8 @@ def _why(action: str, plan: Plan, row: list[float], effects: list[float]) -> str
     timing = _word("until_next", row) if until_s >= 0.5 else "next burst is due"
     timing = f"{timing} ({_word('period', row)})"
     if action == "pageout":
-        parts = [timing] if until_s < NEVER_S else [idle, "no burst expected"]
+        unhurried = plan.horizon_s < until_s < NEVER_S
+        parts = [timing] if unhurried else [idle, "no burst is likely soon"]
     else:
         parts = [idle] if action == "protect" else []
         parts.append(timing if until_s <= plan.horizon_s else _strongest_sign_of_use(row, effects))

@@ -120,14 +120,18 @@ class Rhythms(Stateful):
         """Credit the slots that are due now. Returns which bursts an established one explains."""
         explained = np.zeros(len(fired), bool)
         errors_s = now_s - self.due_s[:, fired]
-        on_time = np.abs(errors_s) <= self._tolerance_s((slice(None), fired))
+        tolerance_s = self._tolerance_s((slice(None), fired))
+        on_time = np.abs(errors_s) <= tolerance_s
+        # The bursts of a cell's established rhythms land in its other slots' windows by chance.
+        # A window so wide that one often would is kept open for a burst of its own.
+        beats = (self.evidence[:, fired] >= ESTABLISHED) / np.maximum(self.period_s[:, fired], 1)
+        others_due = (beats * on_time).sum(axis=0) - beats * on_time
+        on_time &= tolerance_s * others_due < 0.25
         slot, row = np.nonzero(on_time)
         if not len(row):
             return explained
         hit, error_s = (slot, fired[row]), errors_s[slot, row]
         before, jitter_s = self.evidence[hit], self.jitter_s[hit]
-        # The bursts of the cell's other rhythms can land here by chance too.
-        beats = (self.evidence[:, fired] >= ESTABLISHED) / np.maximum(self.period_s[:, fired], 1)
         chance_rate = (rate + beats.sum(axis=0))[row] - beats[slot, row]
         evidence = np.minimum(before + _likelihood(error_s, jitter_s, chance_rate), _MAX_EVIDENCE)
         hits = self.hits[hit] + 1
@@ -158,7 +162,7 @@ class Rhythms(Stateful):
         times = np.rint(period_s / np.maximum(period_s[:, None], 1))
         off_s = np.abs(period_s - times * period_s[:, None])
         echoes = (times > 1) | ((times == 1) & (slots > slots[:, None]))
-        echoes &= hit & hit[:, None] & (off_s < 0.02 * period_s + 1)
+        echoes &= hit & hit[:, None] & (times <= 4) & (off_s < 0.02 * period_s + 1)
         echoes &= (evidence[:, None] >= np.minimum(evidence, ESTABLISHED)) & (
             hit_share[:, None] > hit_share - 0.2
         )
