@@ -40,7 +40,7 @@ class Limits:
 def _leading(cells: Ints, size_bytes: Floats, budget_bytes: float) -> Ints:
     """The first cells, up to and including the one that uses up the budget."""
     sizes = size_bytes[cells]
-    return cells[sizes.cumsum() - sizes < budget_bytes]
+    return cells[: int((sizes.cumsum() - sizes < budget_bytes).sum())]
 
 
 def _lead_s(return_s: Floats, far_bytes: Floats, tick_s: float, settings: Settings) -> float:
@@ -94,7 +94,7 @@ class Decider(Stateful):
         self.protected &= ~(history.active | self.out)
         self.protected[protect] = self.protected[prefetch] = True
 
-        refresh = protect[:0]
+        refresh: Ints = protect[:0]
         if shortage_bytes > 0:
             ageing = (history.idle_s >= _REFRESH_S) & (now_s - self.refreshed_s >= _REFRESH_S)
             refresh = _leading(np.flatnonzero(kept & ageing), near_bytes, tick_bytes)
@@ -129,7 +129,9 @@ class Decider(Stateful):
         threshold = min(HYSTERESIS * limits.threshold, (1 + limits.threshold) / 2)
         far = (tier.far_share > _MIN_FAR_SHARE) & (far_bytes > 2 * PAGE_BYTES)
         lead_s = _lead_s(scores.return_s[far], far_bytes[far], history.tick_s, settings)
-        cells = np.flatnonzero(far & ((scores.chance > threshold) | (scores.return_s < lead_s)))
+        cells: Ints = np.flatnonzero(
+            far & ((scores.chance > threshold) | (scores.return_s < lead_s))
+        )
         if scores.p_within is None or not len(cells):
             return cells[:0], 0.0
         hot = scores.chance[cells] >= HOT
@@ -165,7 +167,8 @@ class Decider(Stateful):
         shortage_bytes: float,
     ) -> Ints:
         """The cells below the threshold, and more if the kernel would otherwise choose for us."""
-        cells = np.flatnonzero(movable & (scores.risk < limits.threshold) & (not limits.spent))
+        below = scores.risk < (0 if limits.spent else limits.threshold)
+        cells: Ints = np.flatnonzero(movable & below)
         cells = cells[np.argsort(scores.risk[cells], kind="stable")]
         fits = near_bytes[cells].cumsum() - near_bytes[cells] / 2 < limits.lasting_bytes
         cells = cells[fits | (scores.return_s[cells] < MAX_HORIZON_S)]

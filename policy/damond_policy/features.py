@@ -24,7 +24,7 @@ class View:
 
     @cached_property
     def until_due_s(self) -> Floats:
-        return (self.history.rhythms.due_s - self.history.time_s).astype(np.float32)
+        return np.asarray(self.history.rhythms.due_s - self.history.time_s, np.float32)
 
     @cached_property
     def next_rhythm(self) -> tuple[Floats, Floats, Floats]:
@@ -64,11 +64,14 @@ class View:
 
     @cached_property
     def joins_share(self) -> Floats:
-        return np.minimum((self.history.joined_bursts + 0.3) / (self.history.group_bursts + 0.5), 1)
+        """How often a cell takes part in its group's bursts."""
+        share: Floats = (self.history.joined_bursts + 0.3) / (self.history.group_bursts + 0.5)
+        return share.clip(max=1)
 
     @cached_property
     def use_rate(self) -> Floats:
-        return self.history.fading_use / (self.history.fading_time_s + 1)
+        rate: Floats = self.history.fading_use / (self.history.fading_time_s + 1)
+        return rate
 
     @cached_property
     def mean_5(self) -> Floats:

@@ -42,7 +42,8 @@ class Manifest(_Versioned):
 
 def probability(margin: Floats) -> Floats:
     """Log-odds as a probability."""
-    return 1 / (1 + np.exp(-margin))
+    chance: Floats = 1 / (1 + np.exp(-margin))
+    return chance
 
 
 class Model:

@@ -38,7 +38,8 @@ def _first_jitter_s(period_s: Floats, tick_s: float) -> Floats:
 
 
 def _sigmoid(x: Floats) -> Floats:
-    return 0.5 + 0.5 * np.tanh(0.5 * x)
+    chance: Floats = 0.5 + 0.5 * np.tanh(0.5 * x)
+    return chance
 
 
 class Rhythms(Stateful):
@@ -83,7 +84,8 @@ class Rhythms(Stateful):
         scale, confidence = 0.7 * self.jitter_s[:, cells], self.confidence[:, cells]
         passed = confidence * _sigmoid(-until_s / scale)
         within = confidence * _sigmoid((horizon_s - until_s) / scale)
-        return (within - passed) / (1 - passed)
+        chances: Floats = (within - passed) / (1 - passed)
+        return chances
 
     def _schedule(self, slots: tuple[Ints, Ints], due_s: Floats) -> None:
         self.due_s[slots] = due_s
@@ -91,7 +93,8 @@ class Rhythms(Stateful):
         self.confidence[slots] = _sigmoid(self.evidence[slots]) * self.hit_share[slots]
 
     def _tolerance_s(self, slots: tuple[Ints | slice, Ints]) -> Floats:
-        return np.minimum(4 * self.jitter_s[slots], 0.3 * self.period_s[slots])
+        tolerance_s: Floats = np.minimum(4 * self.jitter_s[slots], 0.3 * self.period_s[slots])
+        return tolerance_s
 
     def _drop(self, slots: tuple[Ints, Ints]) -> None:
         for name in ("period_s", "due_s", "missed_after_s", "evidence", "confidence"):
