@@ -126,7 +126,7 @@ class _Splitter:
         room = _SPARE_OUTLINE_BYTES + _OUTLINE_BYTES_PER_SNAPSHOT * len(self.lists)
         if len(self.outline) + end - rest > room or self.offset > room * 4 + self._rows * 2048:
             raise TraceError(
-                f"byte {self.offset:,} of the JSON: too much of it is not regions for a damo record."
+                f"byte {self.offset:,} of the JSON: it has too few regions to be a damo record."
             )
         self.outline += _PADDING.sub(b"\n", text[rest:end])
         if len(self.lists) > MAX_SNAPSHOTS or self._rows > MAX_ROWS:
@@ -141,9 +141,8 @@ class _Splitter:
             regions = _decode_regions(text)
             if len(regions) > MAX_REGIONS:
                 raise too_many_regions(place)
-            starts = numbers.sizes([each.start for each in regions])
-            ends = numbers.sizes([each.end for each in regions])
-            self.lists.append((starts, ends, self._counts(regions)))
+            edges = numbers.sizes([each.start for each in regions] + [each.end for each in regions])
+            self.lists.append((edges[: len(regions)], edges[len(regions) :], self._counts(regions)))
         except (msgspec.DecodeError, ValueError, OverflowError, RecursionError) as error:
             raise TraceError(f"{place}: {error}.") from None
         self._rows += len(regions)

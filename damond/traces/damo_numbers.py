@@ -54,10 +54,13 @@ def seconds(value: Number, bare_unit_s: float) -> float:
 def _plain(value: Number | None) -> float:
     if value is None:
         raise ValueError("a region has no access count")
-    with suppress(ValueError):
-        if math.isfinite(number := float(str(value).replace(",", ""))):
-            return number
-    raise ValueError(f"{str(value)[:40]!r} is not a number")
+    try:
+        number = float(str(value).replace(",", ""))
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise ValueError(f"{str(value)[:40]!r} is not a number")
+    return number
 
 
 def _size(value: Number) -> int:

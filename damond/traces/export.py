@@ -40,7 +40,8 @@ class _Source:
             [snapshot.accesses > 0, snapshot.accesses == 0], [used, idle], streak
         )
         self.cells = cells
-        return np.abs(self.streak) - 1
+        ages: Ints = np.abs(self.streak) - 1
+        return ages
 
 
 def write_damo(snapshots: Iterable[Snapshot], out: IO[bytes], scratch: Path, *, live: bool) -> None:

@@ -35,7 +35,7 @@ def read_legacy(stream: Stream, remarks: Remarks) -> Iterator[Snapshot]:
     version = int.from_bytes(stream.read(len(MAGIC) + 4)[len(MAGIC) :], "little")
     if version not in _TARGET_BY_VERSION:
         raise TraceError(f"this binary record has version {version}. Only 1 and 2 can be read.")
-    aggregations = Aggregations("kdamond")
+    aggregations, last_s = Aggregations("kdamond"), 0.0
     while stream.peek(1):
         place = f"byte {stream.offset:,}"
         try:
@@ -43,8 +43,10 @@ def read_legacy(stream: Stream, remarks: Remarks) -> Iterator[Snapshot]:
         except EOFError:
             remarks.cut_off(place)
             break
-        if time_s < aggregations.time_s:
-            raise TraceError(f"{place}: time goes back, so the record is damaged.")
+        # The kernel's clock here is coarse, so real snapshots may share a time.
+        if time_s < last_s or (time_s == last_s and not any(len(rows[0]) for _, rows in targets)):
+            raise TraceError(f"{place}: time doesn't advance, so the record is damaged.")
+        last_s = time_s
         for target, rows in targets:
             if ordered := in_order(rows, f"The snapshot at {place}", remarks):
                 yield from aggregations.add(target, time_s, ordered)

@@ -113,12 +113,12 @@ class Aggregations:
 def in_order(rows: tuple[Ints, ...], name: str, remarks: Remarks) -> tuple[Ints, ...] | None:
     """Start, end and count arrays sorted by address, or None if they make no snapshot."""
     start, end, accesses = rows
-    if not len(start) or not end.any():
+    if len(start) <= 1 and not end.any():
         # damo pads a lone snapshot with another, whose one region is empty.
         return None
-    if ((start < 0) | (start >= end) | (end > MAX_ADDRESS) | (accesses < 0)).any():
+    if np.count_nonzero(((start | accesses) < 0) | (start >= end) | (end > MAX_ADDRESS)):
         raise TraceError(f"{name} has an impossible address or count.")
-    if (start[1:] < end[:-1]).any():
+    if np.count_nonzero(start[1:] < end[:-1]):
         order = start.argsort()
         start, end, accesses = start[order], end[order], accesses[order]
         if (start[1:] < end[:-1]).any():

@@ -55,8 +55,8 @@ class Survey:
         source.ticks += 1
         self._accessed = self._accessed or bool(np.any(seen.accesses > 0))
 
-    def remarks(self, *, adaptive: bool) -> list[str]:
-        """`adaptive` is whether DAMON chose the regions, or at least damond did not."""
+    def shortcomings(self, *, adaptive: bool) -> list[str]:
+        """Why a replay can't be trusted. `adaptive` is false if damond chose the regions."""
         if not self._sources:
             return []
         longest = max(self._sources.values(), key=lambda source: source.covered_s)
@@ -78,6 +78,12 @@ class Survey:
                 f"The trace is too coarse in time to judge prefetching: a snapshot covers "
                 f"{format_duration(interval_s)}, where damond takes one each second."
             )
+        if not self._accessed:
+            remarks.append("The trace shows no access at all. Check that its target was running.")
+        return remarks
+
+    def caveats(self, *, adaptive: bool) -> list[str]:
+        remarks = []
         if self._gaps:
             remarks.append(
                 f"The trace has {self._gaps:,} gap{'s' * (self._gaps > 1)}, "
@@ -86,11 +92,9 @@ class Survey:
                 "That time counts as missing, not as idle."
             )
         # A 64-bit process usually has its mappings and stack just below 2**47.
-        if adaptive and self._highest_address < 1 << 44:
+        if adaptive and 0 < self._highest_address < 1 << 44:
             remarks.append(
-                "The addresses look physical. Those include free memory and the page cache, and "
-                "damond tiers only the private memory of processes, so savings are overstated."
+                "The addresses look physical. If so, they include free memory and the page cache, "
+                "which damond doesn't tier, and savings are overstated."
             )
-        if not self._accessed:
-            remarks.append("The trace shows no access at all. Check that its target was running.")
         return remarks

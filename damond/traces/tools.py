@@ -53,7 +53,7 @@ def text_of(tool: Tool, source: BufferedIOBase | Stream) -> Generator[bytes, Non
         # The tool gets the open file, so that nothing in a file's name can be taken for an option.
         process = subprocess.Popen(
             [*tool.command, "/proc/self/fd/0"],
-            stdin=source,
+            stdin=source.fileno(),
             stdout=subprocess.PIPE,
             stderr=messages,
         )

@@ -99,7 +99,17 @@ class Trace:
 
     @property
     def remarks(self) -> list[str]:
-        return self._remarks.sentences() + self._survey.remarks(adaptive=not self.residency_known)
+        adaptive = not self.residency_known
+        return [
+            *self._remarks.sentences(),
+            *self._survey.shortcomings(adaptive=adaptive),
+            *self._survey.caveats(adaptive=adaptive),
+        ]
+
+    @property
+    def can_judge(self) -> bool:
+        """False if a remark says that the trace is too short or coarse, or shows no access."""
+        return not self._survey.shortcomings(adaptive=not self.residency_known)
 
     def _open(self, file: BufferedIOBase, stack: ExitStack) -> None:
         status = os.fstat(file.fileno())

@@ -85,7 +85,7 @@ def test_a_cut_anywhere_keeps_the_snapshots_before_it(read, data):
         got = read(data[:size])
         assert got.rows == whole[: len(got.rows)]
         assert len(got.rows) >= 2
-        assert "cut off" in got.said or data == LEGACY and size % 192 == 20
+        assert "cut off" in got.said or (data == LEGACY and size % 192 == 20)
 
 
 @pytest.mark.parametrize(
@@ -101,8 +101,10 @@ def test_a_cut_anywhere_keeps_the_snapshots_before_it(read, data):
         (zlib.compress(JSON)[:-3] + b"bad", "compressed data is damaged"),
         (LEGACY[:16] + b"\3" + LEGACY[17:], "version 3"),
         (LEGACY[:212] + b"\xff" * 8 + LEGACY[220:], "byte 212"),
+        (LEGACY[:20] + bytes(2000), "byte 20: time doesn't advance"),
+        (b"[{" + b'"regions":0,' * 400_000, "too few regions"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_damage_names_the_file_and_place(read, data, message):
     with pytest.raises(InputError, match=f"/trace: .*{message}"):

@@ -7,10 +7,13 @@ from dataclasses import astuple
 import numpy as np
 import pytest
 
+from bench.traces import as_text, synthetic
 from damond.traces import frames, open_trace
 from damond.traces.recording import RecordingWriter
 from damond_policy.cells import Cells
+from damond_policy.engine import Engine
 from damond_policy.errors import DamondError, InputError
+from damond_policy.model import Model
 from damond_policy.observation import Feedback, Observation
 from damond_policy.settings import Settings
 
@@ -68,6 +71,24 @@ def test_everything_that_the_engine_was_told_comes_back_to_the_bit(tmp_path):
     assert all(tick.state is None for tick in ticks[1:])
     assert db[0].observation.cells is db[2].observation.cells
     assert (trace.format, trace.snapshots, trace.residency_known) == ("recording", 40, True)
+
+
+def test_a_restored_engine_decides_the_same_from_the_recording(read, tmp_path):
+    def decided(plan):
+        return plan.pageout.tolist(), plan.prefetch.tolist(), plan.p_hot.tobytes()
+
+    told = [tick.observation for tick in read(as_text(synthetic(120, 40)), ticks=True).items]
+    model, settings = Model.load(), Settings(save_share=0.5)
+    live, replayed = Engine(model, settings), Engine(model, settings)
+    for seen in told[:40]:
+        live.step(seen)
+    with RecordingWriter(tmp_path / "r") as writer:
+        writer.begin("db", settings, "sum", live.state())
+        expected = [writer.write("db", seen) or decided(live.step(seen)) for seen in told[40:]]
+    ticks = read((tmp_path / "r").read_bytes(), ticks=True).items
+    replayed.restore(ticks[0].state)
+    assert [decided(replayed.step(tick.observation)) for tick in ticks] == expected
+    assert any(pageout for pageout, _, _ in expected)
 
 
 def test_a_target_that_begins_again_is_a_new_source(tmp_path):

@@ -24,6 +24,7 @@ def test_a_good_trace_has_totals_and_no_remarks(read):
     trace = read(as_text(synthetic(301, 60, interval_s=1)), ticks=True).trace
     assert (trace.snapshots, trace.rows, trace.duration_s) == (301, 301 * 60, 300)
     assert (trace.remarks, trace.progress, trace.residency_known) == ([], 1, False)
+    assert trace.can_judge
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,9 @@ def test_a_good_trace_has_totals_and_no_remarks(read):
     ],
 )
 def test_a_weak_trace_is_read_with_a_remark(read, change, remark):
-    assert remark in read(as_text(map(change, synthetic(10, 4))), ticks=True).said
+    got = read(as_text(map(change, synthetic(10, 4))), ticks=True)
+    assert remark in got.said
+    assert not got.trace.can_judge
 
 
 @pytest.mark.parametrize(
