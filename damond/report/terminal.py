@@ -1,7 +1,13 @@
 """The terminal: results on standard output, progress on standard error."""
 
+from collections.abc import Generator
+from typing import TYPE_CHECKING
+
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+if TYPE_CHECKING:
+    from damond.traces import Tick, Trace
 
 
 def console() -> Console:
@@ -23,3 +29,13 @@ def progress() -> Progress:
         redirect_stdout=False,
         disable=not errors.is_terminal,
     )
+
+
+def shown(trace: "Trace", verb: str) -> Generator["Tick", None, None]:
+    """A trace's ticks, under a bar that follows how much of it has been read."""
+    with progress() as bars:
+        task = bars.add_task(verb, total=None)
+        for tick in trace:
+            if not bars.disable and (share := trace.progress) is not None:
+                bars.update(task, total=1, completed=share)
+            yield tick

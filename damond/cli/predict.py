@@ -1,0 +1,56 @@
+"""`damond predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from damond import extras
+from damond.cli.trace_options import Horizon, ModelFolder, inputs_of, settings_from
+from damond.output import whole_file
+from damond.text import printable
+from damond_policy.errors import InputError
+
+
+def command(
+    trace: Annotated[
+        Path, typer.Argument(help="A recording or a DAMON trace; - is standard input.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv or .parquet file to write.")],
+    horizon: Horizon = None,
+    model: ModelFolder = None,
+    contributions: Annotated[
+        bool,
+        typer.Option("--contributions", help="Add each feature's part in p_hot, in probability."),
+    ] = False,
+) -> None:
+    """Write each cell's chance of being accessed within the horizon, for every snapshot."""
+    kind = out.suffix.lower()
+    if kind not in (".csv", ".parquet"):
+        raise InputError(f"--out {out}: the name must end in .csv or .parquet.")
+    if kind == ".parquet":
+        extras.require("Parquet", "pyarrow")
+    horizon_s = settings_from(horizon_s=horizon).horizon_s
+
+    from contextlib import closing
+
+    from damond.replay.predictions import predictions
+    from damond.replay.tables import CsvTable, ParquetTable, write_rows
+    from damond.report.terminal import shown
+    from damond.traces import open_trace
+    from damond_policy.model import Model
+
+    loaded = Model.load(model)
+    with (
+        open_trace(trace) as opened,
+        whole_file(out, inputs_of(trace, loaded)) as file,
+        closing(shown(opened, "Predicting")) as ticks,
+        closing(
+            (CsvTable if kind == ".csv" else ParquetTable)(file, out.resolve().parent)
+        ) as table,
+    ):
+        rows = write_rows(predictions(ticks, loaded, horizon_s, contributions), table)
+    for remark in opened.remarks:
+        typer.echo(printable(remark), err=True)
+    snapshots = f"{opened.snapshots:,} snapshot{'s' * (opened.snapshots != 1)}"
+    typer.echo(printable(f"Wrote {rows:,} rows for {snapshots} to {out}."))

@@ -1,0 +1,137 @@
+"""`damond replay`."""
+
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from damond import extras
+from damond.cli.trace_options import Horizon, ModelFolder, inputs_of, settings_from
+from damond.output import whole_file
+from damond.text import printable
+from damond.units import duration_option, share_option
+from damond_policy.errors import InputError
+
+if TYPE_CHECKING:
+    from damond.replay.many import Summary
+    from damond.replay.result import Options, Result
+
+_MAX_PAGE_COST_S = 0.1
+
+
+def command(
+    traces: Annotated[
+        list[Path],
+        typer.Argument(metavar="TRACE...", help="Recordings or DAMON traces; - is standard input."),
+    ],
+    save: Annotated[
+        float | None, share_option("--save", help="Keep this share of the memory paged out.")
+    ] = None,
+    stall_budget: Annotated[
+        float | None,
+        share_option(
+            "--stall-budget", help="Or save what this share of time allows.", show_default="0.1%"
+        ),
+    ] = None,
+    page_cost: Annotated[
+        float | None,
+        duration_option("--page-cost", help="The stall of one refaulted page.", show_default="6us"),
+    ] = None,
+    horizon: Horizon = None,
+    model: ModelFolder = None,
+    as_recorded: Annotated[
+        bool, typer.Option("--as-recorded", help="Repeat the decisions of a recorded live run.")
+    ] = False,
+    audit: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write each decision and its reasons.")
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a self-contained report.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
+    ] = None,
+) -> None:
+    """Show what damond would have saved on a trace, beside other policies. Moves nothing."""
+    several = len(traces) > 1 or scheduler is not None
+    if save is not None and stall_budget is not None:
+        raise InputError("give --save or --stall-budget, not both.")
+    if as_recorded and (save, stall_budget, horizon) != (None, None, None):
+        raise InputError("--as-recorded takes its goal and horizon from the recording.")
+    if several and (audit or html):
+        raise InputError("--audit and --html are about one trace, replayed on this machine.")
+    if audit and html and audit.resolve() == html.resolve():
+        raise InputError("--audit and --html name the same file.")
+    if page_cost and page_cost > _MAX_PAGE_COST_S:
+        raise InputError("--page-cost is the stall of one 4 KiB page: write it like 6us.")
+    settings = settings_from(
+        save_share=save, stall_share=stall_budget, page_cost_s=page_cost, horizon_s=horizon
+    )
+
+    from damond.encoding import to_json
+    from damond.replay.result import Options
+    from damond.report import replay_text, terminal
+
+    options = Options(settings, as_recorded=as_recorded, model_folder=model)
+    if not several:
+        result = _one(traces[0], options, audit, html)
+        if as_json:
+            typer.echo(to_json(result))
+        else:
+            replay_text.show_result(terminal.console(), result)
+        return
+    summary = _many(traces, options, scheduler)
+    if as_json:
+        typer.echo(to_json(summary))
+    else:
+        replay_text.show_summary(terminal.console(), summary)
+    for failure in summary.failures:
+        typer.echo(f"damond: {printable(failure.error)}", err=True)
+    raise typer.Exit(max((failure.exit_status for failure in summary.failures), default=0))
+
+
+def _one(path: Path, options: "Options", audit: Path | None, html: Path | None) -> "Result":
+    from damond.replay.reasons import Auditor
+    from damond.replay.run import Listener, replay
+    from damond.report.page import require_html
+    from damond.report.replay_page import ReplayPage
+    from damond.report.terminal import shown
+    from damond.traces import open_trace
+    from damond_policy.model import Model
+
+    if html:
+        require_html()
+    with ExitStack() as stack:
+        trace = stack.enter_context(open_trace(path))
+        model = Model.load(options.model_folder)
+        inputs = inputs_of(path, model)
+        listeners: list[Listener] = []
+        if audit:
+            listeners.append(Auditor(stack.enter_context(whole_file(audit, inputs)).write, model))
+        ticks = stack.enter_context(closing(shown(trace, "Replaying")))
+        if not html:
+            return replay(trace, ticks, options, model, listeners)
+        file, page = stack.enter_context(whole_file(html, inputs)), ReplayPage(model)
+        options = page.with_curve(options)
+        result = replay(trace, ticks, options, model, [*listeners, page.sample], page.picture_for)
+        file.write(page.render(result))
+        return result
+
+
+def _many(paths: list[Path], options: "Options", scheduler: str | None) -> "Summary":
+    from damond.replay.many import on_all_cores, summarise
+    from damond.report.terminal import progress
+    from damond_policy.model import Model
+
+    model = Model.load(options.model_folder)
+    if scheduler is None:
+        answers = on_all_cores(paths, options, model)
+    else:
+        extras.require("--scheduler", "distributed")
+        from damond.replay.cluster import on_cluster
+
+        answers = on_cluster(paths, options, model, scheduler)
+    with progress() as bars:
+        return summarise(bars.track(answers, len(paths), description="Replaying"))

@@ -1,0 +1,1 @@
+"""Replay and prediction: traces through the engine, with nothing moved."""

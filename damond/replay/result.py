@@ -1,0 +1,57 @@
+"""What a replay is asked, and what it answers. `Result` is also the JSON that it prints."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from damond_policy.replay.comparison import Outcome, Point
+from damond_policy.settings import Settings
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Options:
+    settings: Settings = field(default_factory=Settings)
+    curve_shares: tuple[float, ...] = ()
+    """More shares to save, each decided apart from the same predictions, for damond's curve."""
+    as_recorded: bool = False
+    """Use a recording's feedback, settings and start state, and so repeat its decisions."""
+    model_folder: Path | None = None
+    """Only to name it in the settings to use."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    code: str
+    """`helps`, `no_better`, `worse`, `nothing_to_save` or `cannot_judge`."""
+    text: str
+    config: str
+    """The settings to use, as TOML. Empty if there are none to recommend."""
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Of the time after the warm-up."""
+
+    scored_s: float
+    monitored_bytes: int
+    untouched_bytes: int
+    policies: dict[str, Outcome]
+    refault_ratio: float
+    """Idle age's refaults over damond's, at equal saving. Infinite (null) if damond has none."""
+
+
+@dataclass(frozen=True)
+class Result(Figures):
+    trace: str
+    format: str
+    snapshots: int
+    duration_s: float
+    settings: dict[str, float | None]
+    model_sha256: str
+    live: Point | None
+    remarks: list[str]
+    verdict: Verdict
+    targets: dict[str, Figures]
+    curves: dict[str, list[Point]]
+    version: int = VERSION

@@ -1,0 +1,106 @@
+"""Replays one trace in one pass."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from damond.replay import verdict
+from damond.replay.result import Figures, Options, Result
+from damond.replay.source import Source
+from damond.traces import Tick, Trace, open_trace
+from damond_policy.errors import InputError
+from damond_policy.model import Model
+from damond_policy.plan import Plan
+from damond_policy.replay.comparison import Comparison, refault_ratio
+from damond_policy.replay.picture import Picture
+
+MAX_SOURCES = 2000
+
+Listener = Callable[[str, Plan], object]
+"""Is told each plan, with the name of its source."""
+
+
+def replay_trace(path: Path, options: Options, model: Model) -> Result:
+    """Compare the policies on a trace."""
+    with open_trace(path) as trace:
+        return replay(trace, trace, options, model)
+
+
+def replay(
+    trace: Trace,
+    ticks: Iterable[Tick],
+    options: Options,
+    model: Model,
+    listeners: Sequence[Listener] = (),
+    picture_for: Callable[[str], Picture | None] = lambda _: None,
+) -> Result:
+    """The same, for a caller who watches. `ticks` are the trace's."""
+    if options.as_recorded and trace.format != "recording":
+        raise InputError(
+            f"{trace.name}: --as-recorded needs a recording of damond's own, and this is "
+            f"{trace.format}. Leave the option out."
+        )
+    sources: dict[str, Source] = {}
+    other_model = False
+    for tick in ticks:
+        if options.as_recorded and tick.model_checksum not in ("", model.manifest.sha256):
+            other_model = True
+            if not sources:
+                raise InputError(
+                    f"{trace.name} was recorded with the model whose checksum begins "
+                    f"{str(tick.model_checksum)[:12]}. Name its folder with --model."
+                )
+        if tick.source not in sources:
+            if len(sources) == MAX_SOURCES:
+                raise InputError(f"{trace.name} has more than {MAX_SOURCES:,} targets.")
+            sources[tick.source] = _begin(trace, tick, options, model, picture_for(tick.source))
+        plan = sources[tick.source].step(tick)
+        for listener in listeners:
+            listener(tick.source, plan)
+    remarks = ["Part of the live run used another model, so its decisions differ there."]
+    return _result(trace, sources, options, model, remarks if other_model else [])
+
+
+def _begin(
+    trace: Trace, tick: Tick, options: Options, model: Model, picture: Picture | None
+) -> Source:
+    try:
+        return Source(tick, options, model, picture)
+    except InputError as error:
+        raise InputError(f"{trace.name}: {error}. Replay it without --as-recorded.") from None
+
+
+def _figures(comparison: Comparison, untouched_bytes: int) -> Figures:
+    policies = comparison.policies()
+    sizes = comparison.monitored_bytes, untouched_bytes
+    return Figures(comparison.scored_s, *sizes, policies, refault_ratio(policies))
+
+
+def _result(
+    trace: Trace, sources: dict[str, Source], options: Options, model: Model, remarks: list[str]
+) -> Result:
+    page_cost_s = options.settings.page_cost_s
+    rows = {name: source.account.finish() for name, source in sources.items()}
+    targets = {
+        name: _figures(Comparison([row], page_cost_s), sources[name].account.untouched_bytes)
+        for name, row in rows.items()
+    }
+    whole = Comparison(list(rows.values()), page_cost_s)
+    figures = _figures(whole, sum(each.untouched_bytes for each in targets.values()))
+    longest = max(sources.values(), key=lambda source: source.watched_s)
+    settings = longest.engine.settings.model_copy(update={"page_cost_s": page_cost_s})
+    watched_s = sum(source.watched_s for source in sources.values())
+    by_idle_age = sum(source.by_idle_age_s for source in sources.values()) / (watched_s or 1)
+    return Result(
+        **vars(figures),
+        trace=trace.name,
+        format=trace.format,
+        snapshots=trace.snapshots,
+        duration_s=trace.duration_s,
+        settings=settings.model_dump(),
+        model_sha256=model.manifest.sha256,
+        live=whole.live(),
+        remarks=trace.remarks + remarks + verdict.remarks(figures, settings, trace, by_idle_age),
+        verdict=verdict.judge(figures, settings, trace.can_judge, options.model_folder),
+        targets=targets,
+        curves=whole.curves(),
+    )

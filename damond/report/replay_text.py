@@ -1,0 +1,170 @@
+"""A replay in the terminal, within 80 columns."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from os.path import commonprefix
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from damond.replay.result import Result
+from damond.replay.verdict import untouched_remark
+from damond.report import replay_words as words
+from damond.text import printable
+from damond.units import format_size
+from damond_policy.reasons import Decision
+
+if TYPE_CHECKING:
+    from damond.replay.many import Summary
+
+_WIDTH = 80
+_LISTED_TARGETS = 20
+_COLOURS = {"helps": "green", "worse": "red"}
+_VERDICTS = {
+    "helps": "helps",
+    "no_better": "no better",
+    "worse": "worse",
+    "nothing_to_save": "no saving",
+    "cannot_judge": "can't judge",
+}
+
+
+def paragraph(console: Console, text: str, style: str | None = None, lead: str = "") -> None:
+    """Wrapped at a width that reads well, and hanging under `lead`."""
+    width = max(min(console.width, _WIDTH), 20)
+    wrapped = textwrap.fill(
+        printable(text),
+        width,
+        initial_indent=lead,
+        subsequent_indent=" " * len(lead),
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+    console.print(wrapped, style=style, soft_wrap=True)
+
+
+def heading(console: Console, text: str, style: str = "bold") -> None:
+    console.print(f"\n{text}", style=style)
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
+    table.add_column(headings[0], overflow="fold")
+    for name in headings[1:]:
+        table.add_column(name, justify="right", no_wrap=True)
+    for row in rows:
+        table.add_row(*map(printable, row), style="bold" if row[0] == "damond" else None)
+    return table
+
+
+def show_comparison(console: Console, result: Result) -> None:
+    paragraph(console, words.about(result))
+    console.print()
+    console.print(_table(words.HEADINGS, words.policy_rows(result)))
+    console.print()
+    paragraph(console, words.legend(result), "dim")
+
+
+def show_verdict(console: Console, result: Result) -> None:
+    heading(console, "Verdict", f"bold {_COLOURS.get(result.verdict.code, 'yellow')}")
+    paragraph(console, result.verdict.text)
+
+
+def show_reasons(console: Console, decisions: Sequence[Decision]) -> None:
+    """The largest decision of each action, with its strongest contributions."""
+    by_size = sorted(decisions, key=lambda each: each.end - each.start)
+    largest = {each.action: each for each in by_size}
+    heading(console, "A few of its reasons")
+    for each in sorted(largest.values(), key=lambda each: each.time_s):
+        lead = f"{each.time_s:6.0f} s  "
+        paragraph(console, each.reason, lead=lead)
+        effects = [f"{name} {effect:+.1f}" for name, effect in each.contributions.items()]
+        paragraph(console, f"log-odds: {', '.join(effects[:3])}", "dim", " " * len(lead))
+
+
+def show_result(console: Console, result: Result) -> None:
+    console.print(printable(result.trace), style="bold", soft_wrap=True)
+    show_comparison(console, result)
+    if len(result.targets) > 1:
+        targets = sorted(result.targets.items(), key=lambda pair: -pair[1].monitored_bytes)
+        rows = [(name, *words.target_row(each)) for name, each in targets[:_LISTED_TARGETS]]
+        console.print()
+        console.print(_table(("Target", *words.TARGET_HEADINGS), rows))
+        if len(targets) > len(rows):
+            console.print(f"and {len(targets) - len(rows):,} smaller ones, which --json lists.")
+    _show_remarks(console, result.remarks + words.live(result))
+    show_verdict(console, result)
+    _show_config(console, "Settings to use", result.verdict.config)
+
+
+def _show_remarks(console: Console, remarks: Sequence[str]) -> None:
+    if remarks:
+        heading(console, "Remarks")
+    for remark in remarks:
+        paragraph(console, remark, lead="- ")
+
+
+def _show_config(console: Console, title: str, config: str) -> None:
+    if config:
+        heading(console, f"{title}, in /etc/damond/damond.toml")
+        console.print(config, soft_wrap=True)
+
+
+def show_summary(console: Console, summary: "Summary") -> None:
+    if not summary.traces:
+        return
+    rows = [
+        (name, *words.target_row(each), _VERDICTS[each.verdict.code])
+        for name, each in zip(_short_names(summary), summary.traces, strict=True)
+    ]
+    console.print(_table(("Trace", *words.TARGET_HEADINGS, "Verdict"), rows))
+    _show_remarks(console, _joint_remarks([row[0] for row in rows], summary.traces))
+    heading(console, "Verdict")
+    paragraph(console, _overall(summary))
+    helped = [each.verdict.config for each in summary.traces if each.verdict.code == "helps"]
+    _show_config(console, "Settings to use where it helps", helped[0] if helped else "")
+
+
+def _joint_remarks(names: Sequence[str], results: Sequence[Result]) -> list[str]:
+    """The remarks that most traces have are said once for all."""
+    remarks, untouched, unjudged = [], [], 0
+    for name, each in zip(names, results, strict=True):
+        if each.verdict.code == "cannot_judge":
+            unjudged += 1
+            continue
+        sizes = each.untouched_bytes, each.monitored_bytes
+        for remark in each.remarks:
+            if remark == untouched_remark(*sizes):
+                untouched.append(sizes)
+            else:
+                remarks.append(f"{name}: {remark}")
+    if untouched:
+        together = untouched_remark(*map(sum, zip(*untouched, strict=True)))
+        remarks.append(f"In {len(untouched)} of the traces, {together}")
+    if unjudged:
+        remarks.append(
+            f"Too short, coarse or empty to judge: {unjudged} of the traces. "
+            "Replay one alone to see why."
+        )
+    return remarks
+
+
+def _short_names(summary: "Summary") -> list[str]:
+    """Without the folder that they share."""
+    names = [each.trace for each in summary.traces]
+    shared = commonprefix(names).rfind("/") + 1
+    return [name[shared:] for name in names]
+
+
+def _overall(summary: "Summary") -> str:
+    count, failed = len(summary.traces), len(summary.failures)
+    text = f"damond would help on {summary.verdicts.get('helps', 0)} of {count} traces."
+    if summary.mean_refault_ratio is not None:
+        text += (
+            f" Where they can be judged, it would save {format_size(summary.saved_bytes)} of "
+            f"{format_size(summary.monitored_bytes)}, and idle-age reclaim would refault "
+            f"{summary.mean_refault_ratio:.1f}x as much (geometric mean, each at most 20x)."
+        )
+    return text + f" {failed} more could not be replayed." * bool(failed)

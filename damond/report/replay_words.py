@@ -1,0 +1,100 @@
+"""The words and table rows that the terminal and the page share."""
+
+from damond.replay.result import Figures, Result
+from damond.replay.verdict import percent
+from damond.units import format_duration, format_share, format_size
+from damond_policy.replay.comparison import Outcome
+
+HEADINGS = (
+    "Policy",
+    "Saved",
+    "Refaults",
+    "Stalls",
+    "Promoted",
+    "Paged out",
+    "Prefetched",
+    "Wasted",
+)
+TARGET_HEADINGS = ("Monitored", "Saved", "Refaults", "Idle age's", "Ratio")
+
+
+def _size(size_bytes: float) -> str:
+    """In three or four digits, to fit a column."""
+    number, unit = format_size(size_bytes).split()
+    return f"{float(number):.0f} {unit}" if float(number) >= 100 else f"{number} {unit}"
+
+
+def _label(name: str, outcome: Outcome) -> str:
+    age = "" if outcome.age_s is None else f" {format_duration(round(outcome.age_s) or 1)}"
+    labels = {"idle_age": f"idle age{age}", "damon_reclaim": "DAMON_RECLAIM", "lru": "LRU"}
+    return labels.get(name, name)
+
+
+def policy_rows(figures: Figures) -> list[tuple[str, ...]]:
+    """Under `HEADINGS`."""
+    return [
+        (
+            _label(name, each),
+            percent(each.saved_share),
+            _size(each.refault_bytes),
+            percent(each.stall_share),
+            f"{each.promotion_share_per_min:.0%}"
+            if each.promotion_share_per_min >= 0.1
+            else percent(each.promotion_share_per_min),
+            _size(each.pageout_bytes),
+            _size(each.prefetch_bytes) if each.prefetch_bytes else "-",
+            f"{each.wasted_prefetch_bytes / each.prefetch_bytes:.0%}"
+            if each.prefetch_bytes
+            else "-",
+        )
+        for name, each in figures.policies.items()
+    ]
+
+
+def target_row(figures: Figures) -> tuple[str, ...]:
+    """Under `TARGET_HEADINGS`."""
+    own, baseline = figures.policies["damond"], figures.policies["idle_age"]
+    compared = own.refault_bytes and baseline.refault_bytes
+    return (
+        _size(figures.monitored_bytes),
+        percent(own.saved_share),
+        _size(own.refault_bytes),
+        _size(baseline.refault_bytes),
+        f"{figures.refault_ratio:.1f}x" if compared else "-",
+    )
+
+
+def about(result: Result) -> str:
+    """What was replayed, and how."""
+    save, stall = result.settings["save_share"], result.settings["stall_share"] or 0
+    goal = (
+        f"a stall budget of {format_share(stall)}"
+        if save is None
+        else f"a goal of {format_share(save)} saved"
+    )
+    length = f"s over {format_duration(result.duration_s)}" * (result.snapshots != 1)
+    return (
+        f"{result.snapshots:,} snapshot{length}, of {format_size(result.monitored_bytes)}. "
+        f"Replayed with {goal} and a horizon of "
+        f"{format_duration(result.settings['horizon_s'] or 0)}. "
+        "The first quarter is warm-up and isn't scored."
+    )
+
+
+def legend(result: Result) -> str:
+    return (
+        "Idle age and LRU are tuned to damond's saving. DAMON_RECLAIM is idle age at its default "
+        "of 120 s. The oracle sees a horizon ahead. Stalls: the share of time, at "
+        f"{format_duration(result.settings['page_cost_s'] or 0)} a page. Promoted: the share of "
+        "memory that comes back each minute. Wasted: prefetched, then unused for a horizon."
+    )
+
+
+def live(result: Result) -> list[str]:
+    """A sentence on what the recorded run measured, if it acted."""
+    if not result.live:
+        return []
+    return [
+        f"The live run itself measured {percent(result.live.saved_share)} saved and "
+        f"{format_size(result.live.refault_bytes)} of refaults in the same time."
+    ]
