@@ -14,6 +14,7 @@ from damond_policy.settings import MAX_HORIZON_S, MIN_HORIZON_S
 
 _MIN_WATCHED_SHARE = 0.7
 """A cell that stayed idle is labelled cold only if this much of its horizon was watched."""
+_MIN_TICK_SHARE = 0.03
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,21 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.hot)
+
+    @property
+    def horizon_s(self) -> Floats:
+        return self.features[:, COLUMN["horizon"]]
+
+    def at_horizon(self, horizon_s: float) -> Bools:
+        """Which rows look exactly this far ahead."""
+        matches: Bools = self.horizon_s == np.float32(horizon_s)
+        return matches
+
+    def at_most(self, count: int, seed: int = 0) -> Self:
+        """An even draw from the rows, in their order."""
+        if len(self) <= count:
+            return self
+        return self[np.sort(np.random.default_rng(seed).choice(len(self), count, replace=False))]
 
     def __getitem__(self, index: Bools | Ints | slice) -> Self:
         return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))
@@ -54,9 +70,11 @@ class Sampler:
     It holds at most about twice `max_rows`: when full, it drops half and halves its rate.
     """
 
+    _MORE_COLUMNS: tuple[tuple[str, type], ...] = ()
+
     def __init__(self, max_rows: int, seed: int, horizon_s: float | None, share: float = 1) -> None:
         """With no `horizon_s`, each row draws its own. `share` is the rate to begin with."""
-        self._max_rows, self._horizon_s, self._share = max_rows, horizon_s, share
+        self.max_rows, self._horizon_s, self._share = max_rows, horizon_s, share
         self._rng = np.random.default_rng(seed)
         self._history = History()
         self._count = 0
@@ -67,6 +85,7 @@ class Sampler:
                 *((name, np.float64) for name in ("time_s", "next_access_s", "watched_s")),
                 *((name, np.int64) for name in ("space", "start", "end", "cell")),
                 ("watched", bool),
+                *self._MORE_COLUMNS,
             ],
         )
         # Rows that wait for an access, and those among all rows that wait for their horizon's end.
@@ -74,41 +93,59 @@ class Sampler:
 
     def add(self, observation: Observation) -> None:
         """Take in one tick."""
-        origin = self._history.observe(observation)
-        if origin is not None:
-            self._follow(origin)
+        self._observe(observation)
         self._label()
-        cells = np.flatnonzero(self._rng.random(len(observation.cells)) < self._share)
-        if len(cells):
-            self._draw(cells)
-        if self._count > 2 * self._max_rows:
+        # Features cost nearly as much for one cell as for all, so a low rate skips whole ticks.
+        tick_chance = min(1.0, self._share / _MIN_TICK_SHARE)
+        if self._rng.random() < tick_chance:
+            drawn = self._rng.random(len(observation.cells)) < self._share / tick_chance
+            if drawn.any():
+                self._draw(np.flatnonzero(drawn))
+        self.thin()
+
+    def thin(self) -> None:
+        """Drop rows until they fit `max_rows`, which may have been lowered."""
+        while self._count > 2 * self.max_rows:
             self._share /= 2
             self._keep(self._rng.random(self._count) < 0.5)
 
     def rows(self) -> Rows:
         """Up to `max_rows` rows in time order: those whose whole horizon has been watched."""
+        return Rows(**self._columns())
+
+    def _columns(self) -> dict[str, np.ndarray]:
         table = self._table[: self._count]
         usable = np.flatnonzero(table["watched"])
-        if len(usable) > self._max_rows:
-            usable = np.sort(self._rng.choice(usable, self._max_rows, replace=False))
-        columns = {name: table[name][usable] for name in Rows.__annotations__ if name != "hot"}
+        if len(usable) > self.max_rows:
+            usable = np.sort(self._rng.choice(usable, self.max_rows, replace=False))
+        names = [*Rows.__annotations__, *(name for name, _ in self._MORE_COLUMNS)]
+        columns = {name: table[name][usable] for name in names if name != "hot"}
         horizon_s = columns["features"][:, COLUMN["horizon"]]
-        return Rows(hot=columns["next_access_s"] <= horizon_s, **columns)
+        return {"hot": columns["next_access_s"] <= horizon_s, **columns}
 
-    def _draw(self, cells: Ints) -> None:
+    def _observe(self, observation: Observation) -> Ints | None:
+        origin = self._history.observe(observation)
+        if origin is not None:
+            self._follow(origin)
+        return origin
+
+    def _horizons(self, count: int) -> float | Floats:
+        return self._horizon_s or any_horizon(self._rng, count)
+
+    def _draw(self, cells: Ints) -> np.ndarray:
         history, first = self._history, self._count
         self._count += len(cells)
         if self._count > len(self._table):
             self._table = np.resize(self._table[:first], self._count + self._count // 4)
         new = self._table[first : self._count]
-        horizon_s = self._horizon_s or any_horizon(self._rng, len(cells))
-        new["features"] = Features(history).rows(horizon_s, cells)
+        new["features"] = Features(history).rows(self._horizons(len(cells)), cells)
         new["time_s"], new["next_access_s"], new["watched"] = history.time_s, np.inf, False
         new["watched_s"], new["cell"] = history.watched_s[cells], cells
         for name in ("space", "start", "end"):
             new[name] = getattr(history.cells, name)[cells]
         drawn = np.arange(first, self._count)
         self._waiting, self._open = np.append(self._waiting, drawn), np.append(self._open, drawn)
+        return new
 
     def _label(self) -> None:
         history, table = self._history, self._table

@@ -1,0 +1,84 @@
+"""`damond explain`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from damond.cli import modelling_options as shared
+from damond.units import duration_option, option
+from damond_policy.errors import InputError
+
+
+def _parse_address(text: str) -> int:
+    """Always hexadecimal with 0x, or decimal as `predict` and the audit log write it."""
+    try:
+        if 0 <= (address := int(text.strip()[:40], 0)) < 2**63:
+            return address
+    except ValueError:
+        pass
+    raise ValueError(f"{text[:40]!r} is not an address: write it like 0x7f3a00000000")
+
+
+def command(
+    traces: shared.TracesArgument,
+    model: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A model.", show_default="the embedded one")
+    ] = None,
+    feature: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Draw its dependence.", show_default="the top ten"),
+    ] = None,
+    at: Annotated[float | None, duration_option(help="Explain a prediction at this time.")] = None,
+    address: Annotated[
+        int | None, option(_parse_address, "ADDRESS")(help="With --at: the cell to explain.")
+    ] = None,
+    horizon: shared.HorizonOption = 10.0,
+    split_at: shared.SplitOption = None,
+    max_rows: shared.MaxRowsOption = shared.MAX_ROWS // 2,
+    seed: shared.SeedOption = 0,
+    html: shared.HtmlOption = None,
+    json: shared.JsonOption = False,
+) -> None:
+    """Show what a model relies on, and where it fails on your traces."""
+    shared.prepare("damond explain", horizon)
+    if address is not None and at is None:
+        raise InputError("--address needs --at, the time of the prediction.")
+    features = shared.feature_names(feature)
+
+    from damond.encoding import to_json
+    from damond.modelling.reading import Reader
+    from damond.output import whole_file
+    from damond.report import terminal
+    from damond.report.document import Text, as_html, print_blocks
+    from damond.report.model.study import study_blocks
+    from damond_policy.model import MANIFEST_FILE, MODEL_FILE, Model
+    from damond_policy.training.study import Question, study
+    from damond_policy.training.workloads import Sampling
+
+    loaded = Model.load(model)
+    inputs = traces + [
+        f / name for f in [loaded.folder] if f for name in (MODEL_FILE, MANIFEST_FILE)
+    ]
+    with ExitStack() as stack:
+        page = html and stack.enter_context(whole_file(html, inputs))
+        progress = stack.enter_context(terminal.progress())
+        sampling = Sampling(horizon, max_rows, seed, for_training=False, moment_s=at)
+        reader = Reader(traces, sampling, progress)
+        workloads = reader.read(traces)
+        question = Question(horizon, seed, features, split_at, at, address)
+        found = study(loaded, workloads, question, reader.steps())
+        whose = f"The model in {model}" if model else "The embedded model"
+        blocks = [
+            Text(f"{whose}, at a horizon of {horizon:g} s, on {reader.summary(workloads)}."),
+            *(Text(remark, "muted") for remark in reader.remarks),
+            *study_blocks(found),
+        ]
+        if page:
+            page.write(as_html("damond explain", blocks))
+    if json:
+        about = {"model_sha256": loaded.manifest.sha256, "horizon_s": horizon}
+        typer.echo(to_json({**reader.as_json(workloads), **about, **vars(found)}))
+    else:
+        print_blocks(blocks)

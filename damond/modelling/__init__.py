@@ -1,0 +1,1 @@
+"""The files around training: traces in, a model folder out."""

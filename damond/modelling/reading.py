@@ -1,0 +1,73 @@
+"""Reads traces into workloads, with progress."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rich.progress import Progress
+
+from damond.text import printable
+from damond.traces import Trace, open_trace
+from damond.units import format_duration
+from damond_policy.errors import InputError
+from damond_policy.observation import Observation
+from damond_policy.training.workloads import Sampling, Workload, collect
+
+JSON_VERSION = 1
+_NAMED = 5
+
+
+@dataclass
+class Reader:
+    """Reads the traces of one command, which share its memory."""
+
+    paths: Sequence[Path]
+    sampling: Sampling
+    progress: Progress
+    remarks: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        """Find a mistyped name now, and not after a week's recording has been read."""
+        if [str(path) for path in self.paths].count("-") > 1:
+            raise InputError("standard input can be read only once.")
+        for path in self.paths:
+            if str(path) != "-" and not path.exists():
+                raise InputError(f"{path}: No such file or directory")
+
+    def read(self, paths: Sequence[Path]) -> list[Workload]:
+        workloads = []
+        for path in paths:
+            with open_trace(path) as trace:
+                name = printable(self._name(path, trace))
+                workloads += collect(name, self._ticks(name, trace), self.sampling, len(self.paths))
+                self.remarks += [f"{name}: {remark}" for remark in trace.remarks]
+        return workloads
+
+    def steps(self) -> Callable[[str], None]:
+        """A function that shows what is being done, once the traces are read."""
+        task = self.progress.add_task("", total=None)
+        return lambda step: self.progress.update(task, description=step)
+
+    def summary(self, workloads: Sequence[Workload]) -> str:
+        names = [f"{each.name} ({format_duration(each.duration_s)})" for each in workloads]
+        more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+        return ", ".join(names[:_NAMED]) + more
+
+    def as_json(self, workloads: Sequence[Workload]) -> dict[str, object]:
+        """How every `--json` result begins."""
+        read = [
+            {"name": w.name, "duration_s": w.duration_s, "rows": len(w.rows)} for w in workloads
+        ]
+        return {"format_version": JSON_VERSION, "workloads": read, "remarks": self.remarks}
+
+    def _name(self, path: Path, trace: Trace) -> str:
+        unique = [each.name for each in self.paths].count(path.name) == 1
+        return path.name if unique and str(path) != "-" else trace.name
+
+    def _ticks(self, name: str, trace: Trace) -> Iterator[tuple[str, Observation]]:
+        task = self.progress.add_task(f"Reading {name}", total=1)
+        for number, tick in enumerate(trace):
+            if number % 64 == 0:
+                self.progress.update(task, completed=trace.progress)
+            yield printable(tick.source), tick.observation
+        self.progress.remove_task(task)

@@ -1,0 +1,110 @@
+"""A run of `damond train`: read, train, write and report."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import typer
+
+from damond.encoding import to_json
+from damond.modelling.folder import whole_folder
+from damond.modelling.reading import Reader
+from damond.output import whole_file
+from damond.report import terminal
+from damond.report.document import Block, Text, as_html, print_blocks
+from damond.report.model.explanation import dependence_blocks, importance_blocks
+from damond.report.model.training import (
+    finding_text,
+    leak_blocks,
+    validation_blocks,
+    verdict_blocks,
+)
+from damond.text import printable
+from damond_policy.analysis.stored import REPORT_FILE
+from damond_policy.errors import InputError
+from damond_policy.model import Model
+from damond_policy.training.pipeline import Options, Training
+from damond_policy.training.workloads import Sampling
+
+
+@dataclass(frozen=True)
+class Request:
+    traces: Sequence[Path]
+    tests: Sequence[Path]
+    options: Options
+    max_rows: int
+    out: Path | None
+    """Without it, the run ends before the test period."""
+    html: Path | None
+    json: bool
+
+
+def run(request: Request) -> None:
+    options, out, inputs = request.options, request.out, [*request.traces, *request.tests]
+    with ExitStack() as stack:
+        pages, draft = _open_outputs(request, inputs, stack)
+        progress = stack.enter_context(terminal.progress())
+        reader = Reader(
+            inputs, Sampling(options.horizon_s, request.max_rows, options.seed), progress
+        )
+        training = Training(
+            reader.read(request.traces), reader.read(request.tests), options, reader.steps()
+        )
+        for finding in training.leaks.findings:
+            progress.console.print(printable(finding_text(finding).text), markup=False)
+
+        known = training.validate()
+        result = {
+            **reader.as_json(training.workloads),
+            "horizon_s": options.horizon_s,
+            "validation": known,
+        }
+        opening: list[Block] = [Text(f"Trained on {reader.summary(training.workloads)}.")]
+        opening += [Text(remark, "muted") for remark in reader.remarks]
+        details = [*leak_blocks(known.leaks), *validation_blocks(known, options.horizon_s)]
+        ending: list[Block] = [
+            Text("The test period was not used, and no model was written.", "verdict")
+        ]
+        if out and draft:
+            trained = training.finish(known, Model.load())
+            trained.save(draft)
+            details += importance_blocks(trained.explanation)
+            details += dependence_blocks(trained.explanation.dependence)
+            ending = [*verdict_blocks(trained.verdict, out.resolve(), options.simulator)]
+            result |= {
+                "model": out.resolve(),
+                "model_sha256": trained.model.manifest.sha256,
+                "verdict": trained.verdict,
+                "explanation": trained.explanation,
+            }
+        # A page is read from its top, and a terminal from its last line.
+        page = as_html("damond train", [*opening, *ending, *details]) if pages else b""
+        for file in pages:
+            file.write(page)
+            file.flush()
+    if request.json:
+        typer.echo(to_json(result))
+    else:
+        print_blocks([*opening, *details, *ending])
+        print_blocks([Text(f"The report is in {out / REPORT_FILE}", "muted")] if out else [])
+
+
+def _open_outputs(
+    request: Request, inputs: list[Path], stack: ExitStack
+) -> tuple[list[IO[bytes]], Path | None]:
+    """Before the work, so that a bad name costs no time."""
+    out, html = request.out, request.html
+    if out and html and html.resolve().is_relative_to(out.resolve()):
+        if html.resolve() != out.resolve() / REPORT_FILE:
+            raise InputError(
+                f"--html {html} is inside the model's folder, which gets a {REPORT_FILE} anyway. "
+                "Leave out --html, or name a file elsewhere."
+            )
+        html = None
+    pages = [stack.enter_context(whole_file(html, inputs))] if html else []
+    if not out:
+        return pages, None
+    draft = stack.enter_context(whole_folder(out))
+    return [*pages, stack.enter_context(whole_file(draft / REPORT_FILE))], draft

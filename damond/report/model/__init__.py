@@ -1,0 +1,1 @@
+"""The reports of `damond train` and `damond explain`."""

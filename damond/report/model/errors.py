@@ -1,0 +1,79 @@
+"""The error analysis of a report."""
+
+from collections.abc import Iterator
+
+from damond.report.document import Block, Heading, Table, Text
+from damond.report.model.figures import address_range, feature_value, number
+from damond_policy.training.blame import Blame, CellLoss
+
+
+def error_blocks(found: Blame | None, compared: str) -> Iterator[Block]:
+    """`compared` says what the model and its reference are."""
+    yield Heading("Error analysis")
+    if found is None:
+        yield Text("There is too little data to train a reference model.")
+        return
+    yield Text(
+        f"{compared} Excess is the model's log loss less the reference's: what seeing the workload "
+        "would have taught it. Behaviours and periods are derived from each cell's last bursts."
+    )
+    yield Table(
+        ["By", "Slice", "Rows", "Loss", "Excess", "AUC", "Ref. AUC"],
+        [
+            [
+                each.by,
+                each.name,
+                f"{each.model.rows:,}",
+                number(each.model.log_loss),
+                f"{each.excess_loss:+z.3f}",
+                number(each.model.auc),
+                number(each.reference.auc),
+            ]
+            for each in (found.whole, *found.slices)
+        ],
+        2,
+    )
+    yield from _guilty(found)
+    yield Heading("Worst cells by raw loss, which may be unpredictable", 3)
+    yield _cells(found.worst_by_loss)
+    yield Heading("Worst cells by excess loss, which could be learned", 3)
+    yield _cells(found.worst_by_excess)
+
+
+def _guilty(found: Blame) -> Iterator[Block]:
+    if not (guilty := found.guilty):
+        yield Text("No slice is guilty: none loses more than its share to the reference.")
+        return
+    yield Heading(f"The guilty slice, by {guilty.by}: {guilty.name}", 3)
+    yield Text(
+        f"It has {guilty.model.rows / found.whole.model.rows:.0%} of the rows and an excess loss "
+        f"of {guilty.excess_loss:+.3f}, against {found.whole.excess_loss:+z.3f} overall. These "
+        "features move its predictions most; a negative SHAP value pushes toward cold."
+    )
+    yield Table(
+        ["Feature", "Mean SHAP", "Elsewhere", "Median", "Elsewhere"],
+        [
+            [
+                clue.feature,
+                f"{clue.mean_shap:+.3f}",
+                f"{clue.mean_shap_elsewhere:+.3f}",
+                feature_value(clue.median),
+                feature_value(clue.median_elsewhere),
+            ]
+            for clue in found.clues
+        ],
+    )
+
+
+def _cells(cells: list[CellLoss]) -> Table:
+    rows = [
+        [
+            each.workload,
+            address_range(each.start, each.end),
+            each.behaviour,
+            f"{each.log_loss:.3f}",
+            f"{each.excess_loss:+.3f}",
+        ]
+        for each in cells
+    ]
+    return Table(["Workload", "Cell", "Behaviour", "Loss", "Excess"], rows, 3)

@@ -1,0 +1,21 @@
+"""Numbers as the model reports write them."""
+
+from damond_policy.rhythm import NEVER_S
+
+DASH = "-"
+
+
+def number(value: float | None, form: str = ".3f") -> str:
+    """A dash where the value is undefined."""
+    return DASH if value is None else format(value, form)
+
+
+def feature_value(value: float) -> str:
+    """Features say "none expected" with a huge number, which may have been divided by H."""
+    if abs(value) >= NEVER_S / 10:
+        return "none"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+
+def address_range(start: int, end: int) -> str:
+    return f"{start:#x}-{end:#x}"

@@ -1,0 +1,150 @@
+"""The report of `damond train`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from damond.report.document import Block, Heading, Table, Text
+from damond.report.model.diagnostics import diagnostics_blocks
+from damond.report.model.errors import error_blocks
+from damond.report.model.figures import number
+from damond.units import format_duration, format_size
+from damond_policy.training.leaks import MIN_ROWS, Finding, Leaks
+from damond_policy.training.pipeline import Validation
+from damond_policy.training.validation import Trial
+from damond_policy.training.verdict import Verdict
+
+_OUTCOMES = {
+    "better": "The change helps in every fold",
+    "worse": "The change hurts in every fold",
+    "unclear": "The change makes no clear difference",
+}
+
+
+def finding_text(finding: Finding) -> Text:
+    action = "is left out" if finding.left_out else "may be a leak, and stays in"
+    return Text(f"{finding.subject} {action}: {finding.reason}.", "warning")
+
+
+def leak_blocks(leaks: Leaks) -> Iterator[Block]:
+    yield Heading("Leak check")
+    yield from map(finding_text, leaks.findings)
+    if not leaks.checked:
+        yield Text(f"Columns not checked: that needs {MIN_ROWS} rows, both hot and cold.")
+        return
+    best = max(leaks.aucs, key=lambda name: leaks.aucs[name])
+    yield Text(
+        f"{'' if leaks.findings else 'Nothing found. '}Each feature was scored alone on "
+        f"{leaks.rows:,} rows; the best is {best}, with an AUC of {leaks.aucs[best]:.3f}."
+    )
+    if any(not finding.left_out for finding in leaks.findings):
+        yield Text("On a very regular workload, honest features are this strong too.", "muted")
+
+
+def validation_blocks(known: Validation, horizon_s: float) -> Iterator[Block]:
+    yield Heading("Validation")
+    yield Text(
+        f"{known.rows:,} rows come before the test period. Each fold is scored at a horizon of "
+        f"{horizon_s:g} s, by a model of the rows before it, with a gap of one horizon. "
+        f"Training adds {known.simulated_rows:,} simulated rows, which no score counts."
+    )
+    yield Table(
+        ["Fold", "Rows", "Hot", "AUC", "Log loss"],
+        [
+            [
+                str(i),
+                f"{f.rows:,}",
+                number(f.hot_share, ".1%"),
+                number(f.auc, ".4f"),
+                number(f.log_loss, ".4f"),
+            ]
+            for i, f in enumerate(known.folds, 1)
+        ],
+    )
+    if tuning := known.tuning:
+        yield Text(
+            f"{tuning.trials} tuning trials took the mean log loss from "
+            f"{tuning.default_log_loss:.4f} to {tuning.best_log_loss:.4f}, which flatters the "
+            "folds a little. Parameters: "
+            + ", ".join(
+                f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
+                for name, value in tuning.parameters.items()
+            )
+        )
+    if known.trial:
+        yield from _trial(known.trial)
+    yield Heading("Leaving one workload out", 3)
+    if known.unseen:
+        yield Table(
+            ["Workload", "AUC, never seen", "AUC, its past seen"],
+            [
+                [u.workload, number(u.unseen.auc, ".4f"), number(u.seen.auc, ".4f")]
+                for u in known.unseen
+            ],
+        )
+    else:
+        yield Text("This needs a second workload, or the simulated rows.")
+    yield from diagnostics_blocks(known.diagnostics, "out-of-fold predictions")
+    compared = "The model never saw the row's workload, and the reference saw its past."
+    yield from error_blocks(known.errors, compared)
+
+
+def _trial(trial: Trial) -> Iterator[Block]:
+    changes = [f"-{name}" for name in trial.dropped] + [f"+{name}" for name in trial.added]
+    yield Heading(f"Change of features: {', '.join(changes) or 'none'}", 3)
+    folds = zip(trial.before, trial.after, trial.gains, strict=True)
+    yield Table(
+        ["Fold", "AUC before", "AUC after", "Gain"],
+        [
+            [str(i), number(old.auc, ".4f"), number(new.auc, ".4f"), number(gain, "+z.4f")]
+            for i, (old, new, gain) in enumerate(folds, 1)
+        ],
+    )
+    yield Text(f"{_OUTCOMES[trial.outcome]}: the mean gain is {number(trial.mean_gain, '+z.4f')}.")
+
+
+def verdict_blocks(verdict: Verdict, folder: Path, simulator: bool) -> Iterator[Block]:
+    yield Heading("The new model against the embedded one, on the test period")
+    test, others = verdict.test, verdict.other_horizons
+    yield Table(
+        ["", "New", "Embedded"],
+        [
+            ["AUC", number(test.new.auc, ".4f"), number(test.embedded.auc, ".4f")],
+            ["Log loss", number(test.new.log_loss, ".4f"), number(test.embedded.log_loss, ".4f")],
+            [
+                "AUC at other horizons",
+                number(others.new.auc, ".4f"),
+                number(others.embedded.auc, ".4f"),
+            ],
+        ],
+    )
+    yield Table(
+        [
+            "Replay",
+            "Scored",
+            "Saved, new",
+            "Saved, embedded",
+            "Refaults, new",
+            "Refaults, embedded",
+        ],
+        [
+            [
+                each.workload,
+                format_duration(each.scored_s),
+                *(f"{model.saved_share:.1%}" for model in (each.new, each.embedded)),
+                *(format_size(model.refault_bytes) for model in (each.new, each.embedded)),
+            ]
+            for each in verdict.replays
+        ],
+    )
+    checks = [["pass" if check.passed else "FAIL", check.text] for check in verdict.checks]
+    yield Table(["Check", "The new model"], checks, 2)
+    if verdict.use == "embedded":
+        yield Text(
+            "Keep the embedded model: the new one is not clearly better. "
+            f"It is in {folder} all the same.",
+            "verdict",
+        )
+        return
+    yield Text(f"Use the new model: set `model` in the configuration to {folder}", "verdict")
+    if not simulator:
+        yield Text("It knows only what these traces hold. Use it for these programs.", "warning")

@@ -1,0 +1,44 @@
+"""Scores of predictions. A score that is undefined is None."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn import metrics
+
+from damond_policy.arrays import Bools, Floats
+
+_SUREST = 1e-7
+
+
+@dataclass(frozen=True)
+class Score:
+    """How well some rows were predicted."""
+
+    rows: int
+    hot_share: float | None
+    auc: float | None
+    log_loss: float | None
+
+
+def has_both_classes(hot: Bools) -> bool:
+    return 0 < np.count_nonzero(hot) < len(hot)
+
+
+def auc(hot: Bools, p_hot: Floats) -> float | None:
+    """The chance that a hot row scores above a cold one."""
+    return float(metrics.roc_auc_score(hot, p_hot)) if has_both_classes(hot) else None
+
+
+def losses(hot: Bools, p_hot: Floats) -> Floats:
+    """The log loss of each row."""
+    return -np.log(np.maximum(np.where(hot, p_hot, 1 - p_hot), _SUREST))
+
+
+def score(hot: Bools, p_hot: Floats) -> Score:
+    if not len(hot):
+        return Score(0, None, None, None)
+    return Score(len(hot), float(hot.mean()), auc(hot, p_hot), float(losses(hot, p_hot).mean()))
+
+
+def difference(first: float | None, second: float | None) -> float | None:
+    return None if first is None or second is None else first - second
