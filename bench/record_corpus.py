@@ -68,7 +68,7 @@ def record(names: list[str], seed: int, seconds: float, raw: Path) -> None:
     with (raw / "trace").open("wb") as trace, ThreadPoolExecutor(len(names)) as pool:
         reader = subprocess.Popen(["cat", TRACING / "trace_pipe"], stdout=trace)
         start_s = time.monotonic()
-        list(pool.map(lambda instance: instance.play(start_s), instances))
+        list(pool.map(lambda instance: instance.play(start_s, seconds), instances))
         for slot in range(len(names)):
             (kdamonds.ROOT / f"{slot}/state").write_text("off")
         time.sleep(2)
@@ -83,7 +83,8 @@ def split(names: list[str], raw: Path, folder: Path) -> None:
     trace = (raw / "trace").read_bytes()
     for name in names:
         pid = (raw / name).read_bytes()
-        lines = re.findall(rb"^ *kdamond\.\d+-%b .*\n" % pid, trace, re.MULTILINE)
+        # A thread's first lines may lack its name, so only the pid counts.
+        lines = re.findall(rb"^ *\S+-%b .*\n" % pid, trace, re.MULTILINE)
         (folder / f"{name}.txt.gz").write_bytes(gzip.compress(b"".join(lines), mtime=0))
 
 

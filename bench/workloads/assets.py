@@ -11,13 +11,16 @@ TEXT_BYTES = 1 << 20
 
 
 def build() -> None:
-    BUILT.mkdir(parents=True, exist_ok=True)
-    text = _events()
-    if not TEXT.exists() or TEXT.read_bytes() != text:
-        TEXT.write_bytes(text)
+    write_text()
     source, compiled = PROGRAMS / "Shop.java", BUILT / "Shop.class"
     if not compiled.exists() or compiled.stat().st_mtime < source.stat().st_mtime:
         subprocess.run(["javac", "-d", BUILT, source], check=True)
+
+
+def write_text() -> None:
+    BUILT.mkdir(parents=True, exist_ok=True)
+    if not TEXT.exists() or TEXT.stat().st_mtime < Path(__file__).stat().st_mtime:
+        TEXT.write_bytes(_events())
 
 
 def _events() -> bytes:

@@ -74,9 +74,11 @@ class Instance:
             raise RuntimeError(f"{self.name} answered {answer!r} to {command[:200]}")
         return answer
 
-    def play(self, start_s: float) -> None:
-        """Send every step at its time after `start_s`, on the monotonic clock."""
-        for step in self.script.steps:
+    def play(self, start_s: float, until_s: float) -> None:
+        """Play the script on to `until_s`. It began at `start_s` on the monotonic clock."""
+        for step in self.script.steps[len(self.replies) :]:
+            if step.at_s >= until_s:
+                break
             sleep_until(start_s + step.at_s)
             sent_s = time.monotonic()
             answer = self.ask(step.command)
@@ -85,6 +87,7 @@ class Instance:
                 Reply(step.at_s, step.kind, latency_s, sent_s - start_s - step.at_s)
             )
             self.answers_crc = zlib.crc32(answer, self.answers_crc)
+        sleep_until(start_s + until_s)
 
     def checksum(self) -> str:
         """A digest of all the program's data, equal in all copies that played the same script."""
