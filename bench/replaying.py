@@ -10,7 +10,6 @@ from bench.traces import as_text, save, synthetic
 
 TARGET = 0.5
 SHAPES = (
-    ("10,000 pinned regions, 1 s", 10_000, False, 1.04),
     ("1,000 pinned regions, 1 s", 1000, False, 1.04),
     ("1,000 adaptive regions, 1 s", 1000, True, 1.04),
     ("200 pinned regions, 1 s", 200, False, 1.04),

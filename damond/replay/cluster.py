@@ -24,7 +24,7 @@ def on_cluster(
 ) -> Iterator[Answer]:
     with _connect(address) as client:
         slots = sum(client.nthreads().values())
-        running, places = _dask.as_completed(), {}
+        running, places = _dask.as_completed(loop=client.loop), dict[str, int]()
 
         def collect() -> Answer:
             future = next(running)

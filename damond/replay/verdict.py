@@ -13,7 +13,7 @@ from damond_policy.settings import Settings
 
 _WORTH_SAVING = 0.02
 _BETTER, _WORSE = 1.2, 0.9
-# Idle age that refaults less than this share of the saving in a minute leaves nothing to gain.
+# Refaults of less than this share of the saving in a minute leave nothing to gain or lose.
 _NEGLIGIBLE_PER_MIN = 0.001
 _MISSED_GOAL = 0.03
 _NOTABLE = 0.1
@@ -43,9 +43,8 @@ def judge(figures: Figures, settings: Settings, can_judge: bool, model: Path | N
         return Verdict("nothing_to_save", text, "")
     saves = f"{percent(own.saved_share)} of the memory ({format_size(own.saved_bytes)})"
     rule = f"an idle age of {format_duration(round(baseline.age_s or 0) or 1)}"
-    negligible_bytes = _NEGLIGIBLE_PER_MIN * own.saved_bytes * figures.scored_s / 60
     ratio, stalls = figures.refault_ratio, _stalls(own.stall_share, settings)
-    matters = max(own.refault_bytes, baseline.refault_bytes) > negligible_bytes
+    matters = _matters(figures)
     if matters and ratio >= _BETTER:
         fewer = "no refaults, unlike" if math.isinf(ratio) else f"{ratio:.1f}x fewer refaults than"
         text = f"damond would help: it would save {saves} with {fewer} idle-age reclaim. {stalls}"
@@ -63,6 +62,12 @@ def judge(figures: Figures, settings: Settings, can_judge: bool, model: Path | N
         f"does about as well, because {why}. {stalls}"
     )
     return Verdict("no_better", text, config)
+
+
+def _matters(figures: Figures) -> bool:
+    own, baseline = figures.policies["damond"], figures.policies["idle_age"]
+    negligible_bytes = _NEGLIGIBLE_PER_MIN * own.saved_bytes * figures.scored_s / 60
+    return max(own.refault_bytes, baseline.refault_bytes) > negligible_bytes
 
 
 def _stalls(stall_share: float, settings: Settings) -> str:
@@ -112,6 +117,9 @@ def remarks(figures: Figures, settings: Settings, trace: Trace, by_idle_age: flo
         if figures.scored_s and own.pageout_bytes + own.prefetch_bytes > 0.8 * movable_bytes:
             rate = show("move_bytes_per_s", settings.move_bytes_per_s)
             found.append(f"The cap of {rate} on moved memory held the saving back.")
+    lru_bytes = figures.policies["lru"].refault_bytes
+    if trace.can_judge and lru_bytes < _WORSE * own.refault_bytes and _matters(figures):
+        found.append("LRU at a fixed size, as under memory.high, refaults less than damond here.")
     if by_idle_age >= _NOTABLE:
         found.append(
             f"For {by_idle_age:.0%} of the time the model predicted worse than idle age, so idle "

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
-from os.path import commonprefix
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -153,9 +153,10 @@ def _joint_remarks(names: Sequence[str], results: Sequence[Result]) -> list[str]
 
 def _short_names(summary: "Summary") -> list[str]:
     """Without the folder that they share."""
-    names = [each.trace for each in summary.traces]
-    shared = commonprefix(names).rfind("/") + 1
-    return [name[shared:] for name in names]
+    paths = [each.trace.split("/") for each in summary.traces]
+    folders = zip(*(parts[:-1] for parts in paths), strict=False)
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, folders)))
+    return ["/".join(parts[shared:]) for parts in paths]
 
 
 def _overall(summary: "Summary") -> str:

@@ -21,7 +21,7 @@ function fillEffects(body, decision) {
   add("average cell", "", "", decision.bias, false);
   for (const [name, value, effect] of decision.effects) {
     const [meaning, unit] = meanings[name];
-    add(name, meaning, `${value} ${unit}`, effect, true);
+    add(name, meaning.replaceAll("`", ""), `${value} ${unit}`, effect, true);
   }
   add("all other features", "", "", rest, true);
   add("this cell", "", "", decision.margin, false);
@@ -39,9 +39,19 @@ function setUp(section) {
     const y = within((box.bottom - event.clientY) / box.height) * bands;
     return { x, y, xScale: box.width / columns, yScale: box.height / bands };
   };
-  for (const box of section.querySelectorAll(".layers input")) {
+  for (const box of section.querySelectorAll("[type=checkbox]")) {
     box.onchange = () => (find(`[data-layer=${box.value}]`).hidden = !box.checked);
   }
+  const centre = () => {
+    const marker = find(".marker");
+    const view = find(".sheet").parentElement;
+    const left = marker.offsetLeft - view.scrollLeft;
+    if (left < 0 || left > view.clientWidth) view.scrollLeft += left - view.clientWidth / 2;
+  };
+  find("[type=range]").oninput = (event) => {
+    find(".sheet").style.width = `${100 * event.target.value}%`;
+    centre();
+  };
   map.onmousemove = (event) => {
     const { x, y } = pointAt(event);
     find(".pointer").textContent = `At ${times[Math.floor(x)]} s, ${addresses[Math.floor(y)]}.`;
@@ -61,6 +71,7 @@ function setUp(section) {
       bottom: `${(100 * low) / bands}%`,
       height: `${(100 * (high - low)) / bands}%`,
     });
+    centre();
     const place = `${offered().indexOf(decision) + 1} of ${offered().length}`;
     find(".place").textContent = `${place}: ${decision.action} at ${decision.place}`;
     find(".reason").textContent = decision.reason;

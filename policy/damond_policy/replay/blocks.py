@@ -43,7 +43,8 @@ class Block:
         stop_s = np.empty((len(clock_s), len(self.cells)))
         stop_s[:-1] = np.where(self.accesses < MIN_BURST, np.inf, clock_s[:-1])
         stop_s[-1] = clock_s[-1] + beyond_s
-        return np.minimum.accumulate(stop_s[::-1])[::-1] - clock_s
+        quiet_s: Floats = np.minimum.accumulate(stop_s[::-1])[::-1] - clock_s
+        return quiet_s
 
     def backwards(self, values: Floats, before: "Block", fill: float) -> Floats:
         """Per-cell values in the layout of the block before: the least of each cell's heirs."""

@@ -74,7 +74,8 @@ class _Tables:
     def held(self, levels: Ints | Bools, before: Ints) -> Ints:
         """The highest level that each cell has had since it was last used."""
         highest: Ints = np.maximum(np.maximum.accumulate(levels + self._uses), before)
-        return highest - self._uses
+        highest -= self._uses
+        return highest
 
     def moves(self, far: Bools, before: Bools) -> Moves:
         was_far = np.vstack([before, far[:-1]])

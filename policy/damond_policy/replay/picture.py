@@ -10,7 +10,7 @@ from damond_policy.observation import MIN_BURST
 from damond_policy.replay.blocks import Block
 from damond_policy.replay.ledger import Moves
 
-MAX_BANDS, MAX_COLUMNS = 320, 1024
+MAX_BANDS, MAX_COLUMNS = 320, 960
 LAYERS = ("seen", "accessed", "far", "pageout", "prefetch", "refault")
 
 
