@@ -7,11 +7,13 @@ from typing import Annotated
 
 import msgspec
 import numpy as np
-from falcon import HTTPNotFound, HTTPServiceUnavailable, Request, Response
+from falcon import HTTPConflict, HTTPNotFound, HTTPServiceUnavailable, Request, Response
 
 from damond.api.daemon import Daemon
 from damond.api.requests import target_of
 from damond.encoding import to_json
+from damond_policy.analysis.dependence import partial_dependence
+from damond_policy.analysis.stored import DIAGNOSTICS_FILE, EXPLANATION_FILE
 from damond_policy.arrays import Floats
 from damond_policy.errors import InputError
 from damond_policy.features import NAMES
@@ -75,10 +77,19 @@ class ModelRoutes:
         response.data = to_json({"folder": model.folder, **model.manifest.model_dump()})
 
     def on_get_diagnostics(self, request: Request, response: Response) -> None:
-        response.data = self._stored(request, "diagnostics.json")
+        response.data = self._stored(request, DIAGNOSTICS_FILE)
 
     def on_get_explanation(self, request: Request, response: Response) -> None:
-        response.data = self._stored(request, "explanation.json")
+        response.data = self._stored(request, EXPLANATION_FILE)
+
+    def on_get_dependence(self, request: Request, response: Response) -> None:
+        target = target_of(request, self._daemon, "feature")
+        feature = request.get_param("feature", required=True)
+        with self._alone():
+            rows = self._daemon.recent_rows(target)
+            if not len(rows):
+                raise HTTPConflict(description="no cell is being watched, so there are no rows")
+            response.data = to_json(partial_dependence(self._daemon.model(target), rows, feature))
 
     def on_post_contributions(self, request: Request, response: Response) -> None:
         model = self._model(request)

@@ -74,6 +74,6 @@ def api_app(daemon: Daemon) -> falcon.App[Request, Response]:
     for verb in ("pause", "resume", "restore"):
         app.add_route(f"/v1/{verb}", controls, suffix=verb)
     app.add_route("/v1/model", model)
-    for part in ("diagnostics", "explanation", "contributions"):
+    for part in ("diagnostics", "explanation", "contributions", "dependence"):
         app.add_route(f"/v1/model/{part}", model, suffix=part)
     return app

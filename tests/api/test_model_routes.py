@@ -65,3 +65,17 @@ def test_what_is_stored_beside_a_model_is_served_if_it_is_there(loop, curl, tmp_
     assert curl(f"/v1/model/{part}")[0] == 404
     (tmp_path / f"{part}.json").write_text('{"rows": 5}')
     assert curl(f"/v1/model/{part}")[:2] == (200, {"rows": 5})
+
+
+def test_dependence_is_the_mean_prediction_with_one_feature_forced(loop, curl):
+    curve = curl("/v1/model/dependence?feature=since_last&target=db")[1]
+    forced = loop.rows.copy()
+    forced[:, NAMES.index("since_last")] = curve["values"][3]
+    assert curve["mean"][3] == pytest.approx(loop.loaded.predict(forced).mean())
+
+
+def test_dependence_needs_a_known_feature_and_some_rows(loop, curl):
+    assert curl("/v1/model/dependence")[0] == 400
+    assert "since_last" in curl("/v1/model/dependence?feature=since_lst")[1]["error"]
+    loop.rows = loop.rows[:0]
+    assert curl("/v1/model/dependence?feature=since_last")[0] == 409
