@@ -28,8 +28,6 @@ def main() -> int:
     add("command", nargs="+")
     options = vars(parser.parse_args())
     command = options.pop("command")
-    # Unwinding stops QEMU and removes the swap file.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         return Machine(**options).run(command)
     except (GuestError, FileNotFoundError) as error:

@@ -5,6 +5,7 @@ import lzma
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -39,6 +40,8 @@ class Machine:
 
     def run(self, command: Sequence[str]) -> int:
         """Run a command as root in the current folder, pass its output on, return its status."""
+        # Unwinding stops QEMU and removes the swap file.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         kernel = kernels.find(self.kernel)
         if self.output:
             self.output.mkdir(parents=True, exist_ok=True)
@@ -135,7 +138,8 @@ class Machine:
             options.append(("-chardev", f"file,id={port},path={path}"))
             options.append(("-device", f"virtserialport,chardev={port},name={port}"))
         words = [word for option in options for word in option]
-        return ["qemu-system-x86_64", "-nodefaults", "-no-reboot", *words]
+        die_with_us = ["setpriv", "--pdeathsig", "KILL"]
+        return [*die_with_us, "qemu-system-x86_64", "-nodefaults", "-no-reboot", *words]
 
 
 def _script(command: Sequence[str]) -> str:
