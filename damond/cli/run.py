@@ -17,6 +17,7 @@ from damond.cli.target_options import (
     UnitOption,
     given,
 )
+from damond.live.footprint import keep_small
 from damond.units import duration_option, share_option
 from damond_policy.errors import InputError
 
@@ -54,6 +55,7 @@ def command(
     if record and os.path.lexists(record):
         raise InputError(f"{record} already exists. Remove it, or choose another name.")
 
+    keep_small()
     from damond.live.daemon import Daemon
     from damond.live.selection import Selection
 

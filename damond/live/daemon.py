@@ -40,6 +40,7 @@ class Daemon:
         self._notifier = Notifier()
         self._signals = Signals(hangup_reloads=True)
         self._targets: dict[str, Target] = {}
+        self._retired: list[Target] = []
         self._config_problem: str | None = None
 
     def run(self) -> int:
@@ -61,7 +62,7 @@ class Daemon:
         began_s, memory, services = time.monotonic(), Memory(), self._services
         if services.mover.failure:
             raise services.mover.failure
-        services.journal.catch_up()
+        self._catch_up()
         censuses = self._watcher.scout.censuses
         for name, target in self._targets.items():
             if observation := target.observe(tick, censuses.get(name, Census()), memory):
@@ -72,6 +73,12 @@ class Daemon:
             if name in services.controls.restoring:
                 target.continue_restore(tick.end_s, known=name in censuses)
         self._publish(memory, time.monotonic() - began_s)
+
+    def _catch_up(self) -> None:
+        self._services.journal.catch_up()
+        for target in (*self._targets.values(), *self._retired):
+            target.log_outcomes()
+        self._retired = [target for target in self._retired if not target.tier.idle]
 
     def _publish(self, memory: Memory, tick_s: float = 0.0) -> None:
         self._front.publish(self._targets, self._watcher, memory, tick_s, self._config_problem)
@@ -101,10 +108,9 @@ class Daemon:
 
     def _stop(self) -> None:
         self._services.mover.close()
+        self._catch_up()
         for target in self._targets.values():
-            target.log_outcomes()
             target.save()
-        self._services.journal.catch_up()
         self._services.journal.note("stopped", "stopped. What is paged out returns as it is used.")
 
     def _load(self) -> tuple[Config, list[TargetConfig], Models]:
@@ -164,6 +170,7 @@ class Daemon:
                 new[config.name] = Target(config, models[config.model], self._services)
         for target in old.values():
             target.retire()
+            self._retired.append(target)
         self._targets = new
 
 

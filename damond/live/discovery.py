@@ -1,5 +1,6 @@
 """Which processes each target means right now."""
 
+import glob
 import os
 from collections import defaultdict
 from collections.abc import Iterable
@@ -58,5 +59,7 @@ class Host:
         if target.kind == "unit":
             groups = [unit for unit in self._units if fnmatchcase(unit.name, target.match)]
         else:
-            groups = list(cgroups.ROOT.glob(target.match))
+            # Path.glob raises if a cgroup is removed under it.
+            found = glob.glob(target.match, root_dir=cgroups.ROOT, recursive=True)  # noqa: PTH207
+            groups = [cgroups.ROOT / name for name in found]
         return set().union(*map(cgroups.members, groups))

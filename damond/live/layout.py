@@ -35,6 +35,10 @@ class Layout:
         self._judged: object = None
         self._change_share = 0.0
 
+    def reset(self, budget: int) -> None:
+        """The configuration has changed: take the next change up at once."""
+        self.budget, self._laid_s = budget, -math.inf
+
     def update(self, censuses: Mapping[str, Census], now_s: float, *, force: bool = False) -> bool:
         """Returns whether `targets` was replaced."""
         age_s = now_s - self._laid_s

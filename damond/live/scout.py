@@ -48,12 +48,19 @@ class Census:
     """The cgroups that hold nothing but this target, so that their pressure is its own."""
     problem: str | None = None
 
+    def among(self, members: Mapping[int, Member]) -> dict[int, Member]:
+        """The latest word on those of `members` that still belong to the target."""
+        return {
+            pid: self.members[pid]
+            for pid, member in members.items()
+            if pid in self.members and self.members[pid].process is member.process
+        }
+
 
 class Scout:
-    """Keeps `censuses` up to date. It replaces the mapping and never changes one."""
+    """Keeps `censuses` up to date."""
 
     def __init__(self) -> None:
-        self.censuses: Mapping[str, Census] = {}
         self.failure: BaseException | None = None
         self._wanted: tuple[Sequence[TargetConfig], Mapping[str, Process]] = ((), {})
         self._known: dict[tuple[str, Kind, str], Census] = {}
@@ -65,6 +72,12 @@ class Scout:
         """`roots` has the process that each pid target named, since its number may be reused."""
         self._wanted = (sorted(targets, key=lambda target: PRECEDENCE.index(target.kind)), roots)
         self._wake.set()
+
+    @property
+    def censuses(self) -> Mapping[str, Census]:
+        """By name. A target is missing until its processes have been looked for."""
+        known = self._known
+        return {t.name: known[_key(t)] for t in self._wanted[0] if _key(t) in known}
 
     def close(self) -> None:
         self._closed = True
@@ -86,7 +99,7 @@ class Scout:
         targets, roots = self._wanted
         host, taken, known = Host(), {os.getpid()}, {}
         for target in targets:
-            key = (target.name, target.kind, target.match)
+            key = _key(target)
             old = self._known.get(key)
             # A pidfd lasts through an exec, so this keeps a process that has become another.
             living = [m.process for m in old.members.values()] if old else []
@@ -98,7 +111,10 @@ class Scout:
             known[key] = _census(pids - taken, old, MAX_PROCESSES + 1 - len(taken))
             taken.update(known[key].members)
         self._known = known
-        self.censuses = {name: census for (name, _, _), census in known.items()}
+
+
+def _key(target: TargetConfig) -> tuple[str, Kind, str]:
+    return target.name, target.kind, target.match
 
 
 def _census(pids: set[int], old: Census | None, most: int) -> Census:

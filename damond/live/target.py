@@ -97,8 +97,7 @@ class Target:
     def observe(self, tick: Tick, census: Census, memory: Memory) -> Observation | None:
         """What this tick shows of the target; None if it wasn't seen."""
         self.census = census
-        self.log_outcomes()
-        if self.name not in tick.counts:
+        if self.name not in tick.counts or not census.among(tick.watched[self.name].members):
             return None
         self.watched, counts = tick.watched[self.name], tick.counts[self.name]
         if self._origin_s is None:
@@ -114,9 +113,7 @@ class Target:
     def _with_feedback(self, seen: Observation, tick: Tick, memory: Memory) -> Observation:
         share = len(seen.cells) / sum(map(len, tick.counts.values()))
         probes, refaulted_bytes = int(PROBES_PER_TICK * share) + 1, self.tier.refaulted_bytes
-        accesses, feedback = self.tier.measure(
-            seen.accesses, tick.end_s, self.census, memory, probes
-        )
+        accesses, feedback = self.tier.measure(seen.accesses, tick.end_s, memory, probes)
         # A floor, for a process that started before delay accounting did and has no cgroup.
         pages = (self.tier.refaulted_bytes - refaulted_bytes) / PAGE_BYTES
         stall_s = max(feedback.stall_s, pages * self.config.settings.page_cost_s)
@@ -156,10 +153,10 @@ class Target:
         """Queue a plan's moves. Bringing memory back does no harm, so it needs no record."""
         if self.config.dry_run or self.services.controls.paused(self.name):
             return
-        self.tier.submit("prefetch", plan.prefetch, plan.time_s, self.census)
-        self.tier.submit("refresh", plan.refresh, plan.time_s, self.census)
+        self.tier.submit("prefetch", plan.prefetch, plan.time_s)
+        self.tier.submit("refresh", plan.refresh, plan.time_s)
         if on_record:
-            self.tier.submit("pageout", plan.pageout, plan.time_s, self.census)
+            self.tier.submit("pageout", plan.pageout, plan.time_s)
 
     def continue_restore(self, now_s: float, *, known: bool) -> None:
         """Bring everything back once earlier moves have ended, and try again while that fails.
@@ -174,7 +171,7 @@ class Target:
         elif self.tier.idle and now_s >= self._restore_at_s:
             self._restore_at_s = now_s + RESTORE_RETRY_S
             everything = np.arange(len(self.watched.cells))
-            self.tier.submit("restore", everything, now_s - self._origin_s, self.census)
+            self.tier.submit("restore", everything, now_s - self._origin_s)
 
     def _recall(self, watched: Watched) -> float | None:
         """Take up the saved history if it is of these very processes. Returns its time origin."""

@@ -13,7 +13,7 @@ from damond.live.gauges import Gauges
 from damond.live.layout import Watched
 from damond.live.mover import STEP_BYTES, Kind, Move, Mover
 from damond.live.residency import Residency
-from damond.live.scout import Census
+from damond.live.scout import Census, Member
 from damond_policy import grid
 from damond_policy.arrays import Floats, Ints
 from damond_policy.cells import Cells
@@ -49,6 +49,8 @@ class Tier:
         self.cgroups: set[Path] = set()
         self._mover, self._veto = mover, veto
         self._watched = Watched(Cells.uniform(0), {})
+        self._members: dict[int, Member] = {}
+        self._own_cgroups = frozenset[Path]()
         self._parts: dict[int, slice] = {}
         self._residency = Residency(self._watched.cells)
         self._done = deque[Move]()
@@ -75,17 +77,18 @@ class Tier:
         return complete
 
     def lay_over(self, watched: Watched, census: Census) -> None:
-        """Follow the layout, and the cgroups that its processes are in now."""
+        """Follow the layout. It lags, so it may hold processes that have left the target."""
         if watched is not self._watched:
             self._residency = Residency(watched.cells, self._residency)
             self._watched, self._parts = watched, grid.by_space(watched.cells)
-        self.cgroups = {census.members.get(pid, old).cgroup for pid, old in watched.members.items()}
+        self._members, self._own_cgroups = census.among(watched.members), census.own_cgroups
+        self.cgroups = {member.cgroup for member in self._members.values()}
 
     def measure(
-        self, counts: Floats, end_s: float, census: Census, memory: Memory, most_probes: int
+        self, counts: Floats, end_s: float, memory: Memory, most_probes: int
     ) -> tuple[Floats, Feedback]:
         """One tick's accesses, with our own taken out and pagemap's put in, and its feedback."""
-        stall_s = self.gauges.read(self._watched.members, census.own_cgroups)
+        stall_s = self.gauges.read(self._members, self._own_cgroups)
         room_bytes = memory.room_bytes(self.cgroups)
         self._probe(counts, end_s, room_bytes < 0, most_probes)
         reading = self._residency.close_tick(counts, end_s)
@@ -126,19 +129,17 @@ class Tier:
         runs = np.split(index, cuts) if len(index) else []
         return [(int(self._watched.cells.space[run[0]]), run) for run in runs]
 
-    def submit(self, kind: Kind, index: Ints, time_s: float, census: Census) -> None:
+    def submit(self, kind: Kind, index: Ints, time_s: float) -> None:
         """Queue a move of some cells. One that is already on its way is left to finish."""
         cells, residency = self._watched.cells, self._residency
-        index = index[~residency.busy[index]]
+        index = index[~residency.busy[index] & np.isin(cells.space[index], list(self._members))]
         batches = self._batches(index, cells.size_bytes[index], STEP_BYTES)
         if not batches:
             return
         asked_bytes = int(cells.size_bytes[index].sum())
         self._outcomes[time_s, kind] = Outcome(time_s, kind, asked_bytes, len(batches))
         for pid, run in batches:
-            member = self._watched.members[pid]
-            latest = census.members.get(pid)
-            if latest and latest.process is member.process:
-                member = latest
             what = (grid.take(cells, run), residency.probes.take(run), residency.begin(kind, run))
-            self._mover.submit(Move(kind, member, *what, self._veto, self._done, time_s))
+            self._mover.submit(
+                Move(kind, self._members[pid], *what, self._veto, self._done, time_s)
+            )

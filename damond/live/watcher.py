@@ -79,7 +79,7 @@ class Watcher:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(OSError, ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        self.layout.budget = cells
+        self.layout.reset(cells)
         self.scout.follow(targets, roots)
 
     def _release(self) -> None:

@@ -14,3 +14,9 @@ def shared_rig(tmp_path_factory):
     """For what a module's tests share: a daemon is slow to start under emulation."""
     with Rig(tmp_path_factory.mktemp("shared")) as made:
         yield made
+
+
+@pytest.fixture(scope="module")
+def daemon(shared_rig):
+    """Started with no targets; each test gives it its own by a reload."""
+    return shared_rig.daemon().start()

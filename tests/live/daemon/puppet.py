@@ -78,12 +78,14 @@ def damaged():
     ]
 
 
-def fork(life_s, own_mib=0):
-    """A child that shares everything, adds memory of its own, and sleeps."""
+def fork(life_s, own_mib=0, rewrite=None):
+    """A child that may add memory or take its own copy of a region, and then sleeps."""
     if pid := os.fork():
         return pid
     if own_mib:
         allocate("child", own_mib)
+    if rewrite:
+        regions[rewrite].map[:] = regions[rewrite].map[:]
     time.sleep(life_s)
     os._exit(0)
 

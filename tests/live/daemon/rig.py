@@ -21,8 +21,8 @@ from damond_policy.errors import DamondError
 MIB, PAGE = 1 << 20, 4096
 DAMOND = str(Path(__file__).parents[3] / ".venv-service/bin/damond")
 CGROUPS = Path("/sys/fs/cgroup")
-# Emulation makes a fault ten times dearer, so only tests of the defaults keep the stall budget.
-QUICK = {"warmup": "3s", "horizon": "4s", "stall_budget": "50%"}
+# Idle memory leaves as soon as the warm-up is over, whatever the model thinks of so short a past.
+EAGER = {"warmup": "2s", "horizon": "2s", "save": "100%"}
 
 _numbers = itertools.count()
 
@@ -100,7 +100,9 @@ class Puppet:
 
     def end(self):
         self.process.kill()
-        self.process.communicate()
+        self.process.wait()
+        self.process.stdin.close()
+        self.process.stdout.close()
 
 
 class Daemon:
@@ -111,7 +113,7 @@ class Daemon:
         self.config, self.audit = folder / "damond.toml", folder / "log/audit.jsonl"
         self._client = Client(folder / "socket")
 
-    def configure(self, targets=None, defaults=QUICK, **top):
+    def configure(self, targets=None, defaults=EAGER, **top):
         top = {"socket": "socket", "state_dir": "state", "audit.path": str(self.audit), **top}
         tables = {"defaults": defaults} | {f"targets.{k}": v for k, v in (targets or {}).items()}
         lines = [f"{key} = {json.dumps(value)}" for key, value in top.items()]
@@ -174,6 +176,12 @@ class Daemon:
                 and new.uptime_s > old.uptime_s
             )
         )
+
+    def follow(self, puppet, **settings):
+        """Make the puppet's cgroup the only target, and wait until it has cells."""
+        name = puppet.cgroup.name
+        self.reload({name: {"cgroup": name, **settings}})
+        until(lambda: self.target().cells)
 
     def lines(self, **wanted):
         lines = map(json.loads, self.audit.read_bytes().split(b"\n")[:-1])

@@ -1,0 +1,42 @@
+from collections import Counter
+from types import SimpleNamespace
+
+from damond.kernel import ranges
+from damond.kernel.mappings import Survey
+from damond.live.layout import LARGE_CHANGE_AFTER_S, SMALL_CHANGE_AFTER_S, Layout
+from damond.live.scout import Census, Member
+
+MIB = 1 << 20
+PROCESSES = [SimpleNamespace(identity=pid, alive=lambda: True) for pid in range(100)]
+
+
+def census(mib_by_pid):
+    def member(pid, mib):
+        survey = Survey(ranges.from_pairs([(MIB, (1 + mib) * MIB)]), Counter())
+        return Member(PROCESSES[pid], survey=survey, surveyed_s=mib)
+
+    return Census({pid: member(pid, mib) for pid, mib in mib_by_pid.items()})
+
+
+def test_a_small_change_waits_and_a_large_one_does_not():
+    layout = Layout(4096)
+    assert layout.update({"a": census({1: 100})}, 0)
+    assert not layout.update({"a": census({1: 101})}, LARGE_CHANGE_AFTER_S)
+    assert layout.update({"a": census({1: 101})}, SMALL_CHANGE_AFTER_S)
+    assert layout.update({"a": census({1: 150})}, SMALL_CHANGE_AFTER_S + LARGE_CHANGE_AFTER_S)
+    assert not layout.update({"a": census({1: 150})}, 9999)
+
+
+def test_a_target_that_did_not_change_keeps_its_cells_object():
+    layout = Layout(4096)
+    layout.update({"a": census({1: 10})}, 0)
+    cells = layout.targets["a"].cells
+    assert layout.update({"a": census({1: 10}), "b": census({2: 10})}, 60)
+    assert layout.targets["a"].cells is cells
+
+
+def test_with_more_processes_than_cells_the_largest_are_watched():
+    layout = Layout(16)
+    layout.update({"a": census({pid: pid for pid in range(1, 100)})}, 0)
+    assert list(layout.targets["a"].members) == list(range(92, 100))
+    assert len(layout.targets["a"].cells) <= 16

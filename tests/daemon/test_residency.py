@@ -1,0 +1,125 @@
+from collections import deque
+
+import numpy as np
+import pytest
+
+from damond.kernel.files import PAGE_BYTES
+from damond.kernel.pagemap import EXCLUSIVE, PRESENT, SWAPPED
+from damond.live.mover import Move
+from damond.live.probes import PROBE_PAGES, Probes
+from damond.live.residency import AGEING_STEP_S, LONE_STEPS, Residency
+from damond_policy.cells import Cells
+
+HERE = PRESENT | EXCLUSIVE
+FIRST = np.array([0])
+
+
+class Cell:
+    """One cell, whose pages a test moves by hand."""
+
+    def __init__(self, flags):
+        self.pages = np.full(PROBE_PAGES, flags, np.uint8)
+        self.cells = Cells.uniform(1, PROBE_PAGES * PAGE_BYTES)
+        self.residency, self.now_s = Residency(self.cells), 100.0
+        self.tick()
+
+    def tick(self, count=0, step_s=1.0):
+        self.now_s += step_s
+        if not self.residency.busy[0]:
+            self.residency.absorb(FIRST, self.pages[None], self.now_s)
+        return self.residency.close_tick(np.array([count], np.float32), self.now_s)
+
+    def move(self, kind, works=True):
+        """Returns the pages that it was told to skip."""
+        skip = self.residency.begin(kind, FIRST) // PAGE_BYTES
+        move = Move(kind, None, self.cells, None, skip, None, deque(), 0.0)
+        move.before, move.began_s = self.pages[None].copy(), self.now_s + 0.1
+        if works:
+            self.pages[np.setdiff1d(range(PROBE_PAGES), skip)] = (
+                SWAPPED if kind == "pageout" else HERE
+            )
+            move.moved_bytes = (PROBE_PAGES - len(skip)) * PAGE_BYTES
+        move.after, move.ended_s = self.pages[None].copy(), self.now_s + 0.11
+        self.residency.finish(move)
+        return skip.tolist()
+
+
+def test_a_prefetch_is_not_an_access():
+    cell = Cell(SWAPPED)
+    cell.move("prefetch")
+    reading = cell.tick(count=2)
+    assert (reading.accesses, reading.returned_share, reading.far_share) == (0, 0, 0)
+    assert cell.tick(count=1).accesses == 1
+
+
+def test_a_real_access_in_the_tick_of_a_prefetch_shows_by_its_witness():
+    cell = Cell(SWAPPED)
+    (witness,) = cell.move("prefetch")
+    cell.pages[witness] = HERE
+    reading = cell.tick(count=1)
+    assert (reading.accesses, reading.returned_share) == (1, 0)
+    assert reading.hit_bytes == (PROBE_PAGES - 1) * PAGE_BYTES
+
+
+@pytest.mark.parametrize(("count", "expected"), [(0, 0), (2, np.nan), (7, 5)])
+def test_a_count_that_a_refresh_could_explain_is_unknown(count, expected):
+    cell = Cell(HERE)
+    cell.move("refresh")
+    np.testing.assert_equal(cell.tick(count).accesses, [expected])
+
+
+def test_a_far_cell_is_judged_by_what_comes_back_not_by_its_few_resident_pages():
+    cell = Cell(SWAPPED)
+    cell.pages[:4] = HERE
+    assert cell.tick(count=3).accesses == 4 / PROBE_PAGES
+    assert cell.tick(count=3).accesses == 0
+    cell.pages[:] = HERE
+    assert cell.tick().accesses == 1
+
+
+def test_freed_pages_have_not_come_back():
+    cell = Cell(SWAPPED)
+    cell.pages[:] = 0
+    reading = cell.tick()
+    assert (reading.accesses, reading.returned_share, reading.far_share) == (0, 0, 0)
+
+
+def test_pages_that_came_back_alone_are_spared_for_a_while():
+    cell = Cell(SWAPPED)
+    cell.pages[[3, 9]] = HERE
+    cell.tick()
+    assert cell.move("pageout") == [3, 9]
+    for _ in range(LONE_STEPS):
+        cell.tick(step_s=AGEING_STEP_S)
+    assert cell.move("pageout") == []
+
+
+def test_the_leading_edge_of_a_burst_is_not_spared():
+    cell = Cell(SWAPPED)
+    for reached in (20, PROBE_PAGES):
+        cell.pages[:reached] = HERE
+        cell.tick()
+    assert cell.move("pageout") == []
+
+
+def test_pages_that_would_not_leave_are_neither_near_nor_far():
+    cell = Cell(HERE)
+    cell.move("pageout", works=False)
+    reading = cell.tick()
+    assert (reading.near_share, reading.far_share) == (0, 0)
+
+
+def test_a_queued_move_counts_as_done():
+    cell = Cell(HERE)
+    cell.residency.begin("pageout", FIRST)
+    reading = cell.tick()
+    assert (reading.near_share, reading.far_share) == (0, 1)
+
+
+@pytest.mark.parametrize("pages", [1, 2, 5, 255, 256, 257, 1 << 20])
+def test_probes_are_distinct_pages_of_their_cell_and_bounded_in_number(pages):
+    probes = Probes.over(Cells.uniform(1, pages * PAGE_BYTES))
+    real = np.arange(PROBE_PAGES // 4) < probes.pages[..., None]
+    probed = probes.addresses(real.reshape(1, -1)) // PAGE_BYTES
+    assert len(set(probed)) == len(probed) >= min(pages, PROBE_PAGES - 4)
+    assert probed.max() < pages

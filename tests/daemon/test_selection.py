@@ -1,0 +1,54 @@
+import os
+import subprocess
+
+import pytest
+
+from damond.config.schema import Config, TargetSection
+from damond.live import roots
+from damond.live.selection import Selection
+from damond.live.state import PidBindings, StateFolder
+from damond_policy.errors import InputError
+
+
+@pytest.fixture
+def config(tmp_path):
+    path = tmp_path / "damond.toml"
+    path.write_text('[defaults]\nsave = "50%"\n[targets.other]\nprocess = "other"\n')
+    return path
+
+
+@pytest.mark.parametrize(
+    ("selector", "command", "message"),
+    [
+        ({"pid": 1, "unit": "a"}, (), "only one of"),
+        ({"pid": 0}, (), "--pid: .* greater than 0"),
+        ({"pid": 1 << 22}, (), "no such process"),
+        ({"pid": os.getpid()}, (), "damond itself"),
+        ({"cgroup": "../x"}, (), "--cgroup: must name a cgroup below the root"),
+        ({}, ("no-such-program",), "no such command"),
+    ],
+)
+def test_a_bad_target_is_refused_with_its_cause(config, selector, command, message):
+    with pytest.raises(InputError, match=message):
+        Selection(config, selector, command).load()
+
+
+def test_the_command_line_replaces_the_files_targets_and_overrides_its_defaults(config):
+    _, (target,) = Selection(config, {"cgroup": "/a/b*"}, settings={"stall_share": 0.01}).load()
+    assert (target.name, target.match) == ("a-b", "a/b*")
+    assert (target.settings.stall_share, target.settings.save_share) == (0.01, None)
+
+
+def test_a_setting_out_of_range_is_refused(config):
+    with pytest.raises(InputError, match="1s is out of range for horizon"):
+        Selection(config, {}, settings={"horizon_s": 1.0}).load()
+
+
+def test_a_configured_pid_means_nobody_after_a_reboot(tmp_path):
+    folder = StateFolder(tmp_path)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        targets = [Config().resolve("one", TargetSection(pid=child.pid))]
+        assert roots.bind(targets, folder)["one"].pid == child.pid
+        start_time = folder.load("pids", PidBindings).processes[child.pid].split()[1]
+        folder.save("pids", PidBindings(processes={child.pid: f"another-boot {start_time}"}))
+        assert roots.bind(targets, folder) == {}

@@ -1,0 +1,46 @@
+"""These only read procfs, about this process and its children."""
+
+import ctypes
+import errno
+import mmap
+import os
+import subprocess
+
+import pytest
+
+from damond.kernel import mappings, pagemap, ranges
+from damond.kernel.process import Process
+
+MIB = 1 << 20
+
+
+def no_pagemap_scan(*_):
+    raise OSError(errno.ENOTTY, "Inappropriate ioctl for device")
+
+
+@pytest.mark.parametrize("old_kernel", [False, True])
+def test_only_the_used_part_of_a_reservation_is_found(monkeypatch, old_kernel):
+    if old_kernel:
+        monkeypatch.setattr(pagemap.fcntl, "ioctl", no_pagemap_scan)
+    with mmap.mmap(-1, 512 * MIB, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_NOHUGEPAGE)
+        base = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        used = 300 * MIB - base % MIB
+        memory[used : used + 3 * MIB] = b"x" * (3 * MIB)
+        memory[100 * MIB] = 1
+        found = mappings.survey(Process(os.getpid())).extents
+    inside = ranges.intersection(found, ranges.from_pairs([(base, base + 512 * MIB)]))
+    assert (inside - base).tolist() == [[used, used + 3 * MIB]]
+
+
+def test_a_handle_does_not_follow_its_pid_through_an_exec():
+    script = "echo; read line; exec cat"
+    with subprocess.Popen(["sh", "-c", script], stdin=-1, stdout=-1, bufsize=0) as child:
+        child.stdout.readline()
+        process = Process(child.pid)
+        child.stdin.write(b"go\nechoed\n")
+        child.stdout.readline()
+        assert (process.alive(), process.exited()) == (False, False)
+        with pytest.raises(ProcessLookupError):
+            pagemap.read(process, ranges.from_pairs([(MIB, 2 * MIB)]))
+    assert process.exited()
