@@ -16,6 +16,7 @@ from damond.report import terminal
 from damond.report.document import Block, Text, as_html, print_blocks
 from damond.report.model.explanation import dependence_blocks, importance_blocks
 from damond.report.model.training import (
+    comparison_blocks,
     finding_text,
     leak_blocks,
     validation_blocks,
@@ -61,17 +62,19 @@ def run(request: Request) -> None:
             "horizon_s": options.horizon_s,
             "validation": known,
         }
-        opening: list[Block] = [Text(f"Trained on {reader.summary(training.workloads)}.")]
+        opening: list[Block] = [Text(f"Traces: {reader.summary(training.workloads)}.")]
         opening += [Text(remark, "muted") for remark in reader.remarks]
         details = [*leak_blocks(known.leaks), *validation_blocks(known, options.horizon_s)]
         ending: list[Block] = [
             Text("The test period was not used, and no model was written.", "verdict")
         ]
+        comparison: list[Block] = []
         if out and draft:
             trained = training.finish(known, Model.load())
             trained.save(draft)
             details += importance_blocks(trained.explanation)
             details += dependence_blocks(trained.explanation.dependence)
+            comparison = [*comparison_blocks(trained.verdict)]
             ending = [*verdict_blocks(trained.verdict, out.resolve(), options.simulator)]
             result |= {
                 "model": out.resolve(),
@@ -80,14 +83,14 @@ def run(request: Request) -> None:
                 "explanation": trained.explanation,
             }
         # A page is read from its top, and a terminal from its last line.
-        page = as_html("damond train", [*opening, *ending, *details]) if pages else b""
+        page = as_html("damond train", [*ending, *opening, *comparison, *details]) if pages else b""
         for file in pages:
             file.write(page)
             file.flush()
     if request.json:
         typer.echo(to_json(result))
     else:
-        print_blocks([*opening, *details, *ending])
+        print_blocks([*opening, *details, *comparison, *ending])
         print_blocks([Text(f"The report is in {out / REPORT_FILE}", "muted")] if out else [])
 
 

@@ -114,6 +114,8 @@ def _timing(timing: Timing) -> Iterator[Block]:
         _diagonal(axes, max(map(max, timing.scatter)))
         axes.plot(*zip(*timing.scatter, strict=True), ".", alpha=0.4)
         axes.set(xscale="symlog", yscale="symlog", xlabel="until_next (s)", ylabel="real (s)")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter("{x:g}")
 
     yield Text(
         f"In {timing.rows:,} rows a burst was expected and an access followed. The median error is "
@@ -135,8 +137,8 @@ def _timing(timing: Timing) -> Iterator[Block]:
             [
                 str(i),
                 f"{d.until_next_s:.1f}",
-                f"{d.mean_residual_s:+.1f}",
-                f"{d.median_residual_s:+.1f}",
+                f"{d.mean_residual_s:+z.1f}",
+                f"{d.median_residual_s:+z.1f}",
             ]
             for i, d in enumerate(timing.deciles, 1)
         ],

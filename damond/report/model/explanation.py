@@ -14,7 +14,7 @@ from damond_policy.features import COLUMN, FEATURES
 from damond_policy.training.explanation import Explanation
 from damond_policy.training.study import OnePrediction
 
-_TERMINAL_POINTS = 9
+_LABELLED_POINTS = 7
 
 
 def importance_blocks(found: Explanation) -> Iterator[Block]:
@@ -60,7 +60,7 @@ def dependence_blocks(curves: list[Dependence]) -> Iterator[Block]:
     charts = [Chart(_caption(each), partial(_draw_dependence, each)) for each in curves]
     rows = [row for each in curves for row in _dependence_rows(each)]
     links = [Text(f"{c.feature}: {_links(c)}", "muted") for c in curves if c.linked]
-    yield Charts(charts, [Table(["Feature", *[""] * _TERMINAL_POINTS], rows), *links])
+    yield Charts(charts, [Table(["Feature", *[""] * _LABELLED_POINTS], rows), *links])
 
 
 def _links(curve: Dependence) -> str:
@@ -73,13 +73,13 @@ def _caption(curve: Dependence) -> str:
 
 
 def _spaced(curve: Dependence, count: int) -> list[int]:
-    return np.unique(np.linspace(0, len(curve.values) - 1, count).round().astype(int)).tolist()
+    return sorted({round(each) for each in np.linspace(0, len(curve.values) - 1, count)})
 
 
 def _dependence_rows(curve: Dependence) -> list[list[str]]:
-    points = _spaced(curve, _TERMINAL_POINTS)
+    points = _spaced(curve, _LABELLED_POINTS)
     return [
-        [curve.feature, *(feature_value(round(curve.values[i], 3)) for i in points)],
+        [curve.feature, *(feature_value(curve.values[i]) for i in points)],
         ["  p_hot", *(f"{'x' * curve.impossible[i]}{curve.mean[i]:.2f}" for i in points)],
     ]
 
@@ -90,7 +90,7 @@ def _draw_dependence(curve: Dependence, axes: Axes) -> None:
     axes.plot(np.transpose(curve.curves), color=GREY, alpha=0.25, linewidth=0.7)
     axes.plot(mean, ".-", color=BLUE, linewidth=2)
     axes.plot(marked, mean[marked], "x", color=RED)
-    ticks = _spaced(curve, 7)
+    ticks = _spaced(curve, _LABELLED_POINTS)
     axes.set_xticks(ticks, [feature_value(curve.values[i]) for i in ticks])
     axes.set(xlabel=f"{curve.feature} ({curve.unit})", ylabel="p_hot", ylim=(-0.03, 1.03))
 

@@ -14,7 +14,7 @@ def feature_value(value: float) -> str:
     """Features say "none expected" with a huge number, which may have been divided by H."""
     if abs(value) >= NEVER_S / 10:
         return "none"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{round(value, 3):z.3g}"
 
 
 def address_range(start: int, end: int) -> str:

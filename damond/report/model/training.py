@@ -102,8 +102,12 @@ def _trial(trial: Trial) -> Iterator[Block]:
     yield Text(f"{_OUTCOMES[trial.outcome]}: the mean gain is {number(trial.mean_gain, '+z.4f')}.")
 
 
-def verdict_blocks(verdict: Verdict, folder: Path, simulator: bool) -> Iterator[Block]:
+def comparison_blocks(verdict: Verdict) -> Iterator[Block]:
     yield Heading("The new model against the embedded one, on the test period")
+    yield Text(
+        "AUC is the chance that memory that was then needed scored above memory that was not. "
+        "Refaults are the memory that the program would have had to wait for, at equal saving."
+    )
     test, others = verdict.test, verdict.other_horizons
     yield Table(
         ["", "New", "Embedded"],
@@ -138,10 +142,12 @@ def verdict_blocks(verdict: Verdict, folder: Path, simulator: bool) -> Iterator[
     )
     checks = [["pass" if check.passed else "FAIL", check.text] for check in verdict.checks]
     yield Table(["Check", "The new model"], checks, 2)
+
+
+def verdict_blocks(verdict: Verdict, folder: Path, simulator: bool) -> Iterator[Block]:
     if verdict.use == "embedded":
         yield Text(
-            "Keep the embedded model: the new one is not clearly better. "
-            f"It is in {folder} all the same.",
+            f"Keep the embedded model. The new one, in {folder}, is not clearly better.",
             "verdict",
         )
         return

@@ -67,7 +67,8 @@ class Behaviours(Stateful):
         alive = self.time_s - self.burst_s[cells] < 3 * usual_s
         periodic = alive & (equal >= np.maximum(2, 0.6 * known))
         sweeps = np.bitwise_count(self.swept[cells] & (2**_GAPS - 1))
-        scan = alive & (sweeps >= 2) & (usual_s > 20 * _MAX_STEP_S)
+        lately = self.swept[cells] & 0b11 > 0
+        scan = alive & lately & (sweeps >= 2) & (usual_s > 20 * _MAX_STEP_S)
         behaviour = np.select(
             [use >= 0.4, scan, periodic, use < 0.02], [_HOT, _SCAN, _PERIODIC, _COLD], _BURSTY
         )

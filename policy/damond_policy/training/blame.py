@@ -22,6 +22,8 @@ _PERIOD_EDGES_S = (0, 15, 30, 60, 120, 300, 900)
 _MIN_GUILTY_ROWS = 30
 _SHAP_ROWS, _SHOWN_FEATURES = 1_000, 8
 _REFERENCE_BLOCKS = 4
+_BEHAVIOUR_FIRST = 1.25
+"""Slices overlap, and of two that hold much the same rows, a behaviour says more."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,7 @@ def blame(
         if inside.any():
             slices.append(each := measure(by, name, inside))
             beyond = each.model.rows * (each.excess_loss - max(whole.excess_loss, 0))
+            beyond *= _BEHAVIOUR_FIRST if by == "behaviour" else 1
             if beyond > most and _MIN_GUILTY_ROWS <= each.model.rows < len(rows):
                 guilty, guilty_rows, most = each, inside, beyond
     clues = [] if guilty_rows is None else _clues(rows, guilty_rows, contributions)

@@ -93,13 +93,15 @@ def diagnose(rows: Rows, p_hot: Floats) -> Diagnostics:
         ClassScore(name, int(support[i]), *(None if np.isnan(r[i]) else float(r[i]) for r in rates))
         for i, name in enumerate(CLASSES)
     ]
+    roc, precision_recall = _curves(hot, p_hot) if has_both_classes(hot) else (None, None)
     return Diagnostics(
         score(hot, p_hot),
         THRESHOLD,
         confusion.tolist(),
         (confusion / len(hot)).tolist(),
         classes,
-        *(_curves(hot, p_hot) if has_both_classes(hot) else (None, None)),
+        roc,
+        precision_recall,
         _calibration(hot, p_hot),
         _timing(rows.features[:, COLUMN["until_next"]].astype(float), rows.next_access_s),
     )

@@ -21,7 +21,7 @@ class Score:
 
 
 def has_both_classes(hot: Bools) -> bool:
-    return 0 < np.count_nonzero(hot) < len(hot)
+    return bool(hot.any() and not hot.all())
 
 
 def auc(hot: Bools, p_hot: Floats) -> float | None:

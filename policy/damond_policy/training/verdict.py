@@ -185,4 +185,5 @@ def _replay_checks(replays: Sequence[Replay]) -> Iterator[Check]:
     text = f"It pages out {_change(new, old)}, and may page out {MAX_MORE_PAGEOUT:.0%} more."
     yield Check(new <= (1 + MAX_MORE_PAGEOUT) * old, text)
     worse = ", ".join(each.workload for each in replays if _is_worse(each))
-    yield Check(not worse, f"It saves less or clearly refaults more on {worse or 'no workload'}.")
+    text = f"It saves less or clearly refaults more on {worse}."
+    yield Check(not worse, text if worse else "No workload is clearly worse off.")

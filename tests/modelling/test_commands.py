@@ -1,0 +1,121 @@
+import csv
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from bench.traces import as_text, synthetic
+from damond.cli.main import app
+from damond_policy.errors import InputError
+from damond_policy.features import NAMES
+from damond_policy.model import Model
+
+HOSTILE = "<script>[red]\x1b.txt"
+FEW = "--features=since_last,phase,until_next"
+
+
+def damond(*words):
+    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def trace(tmp_path_factory):
+    path = tmp_path_factory.mktemp("traces") / HOSTILE
+    path.write_bytes(b"".join(as_text(synthetic(300, 40))))
+    return path
+
+
+@pytest.fixture(scope="module")
+def trained(trace):
+    folder = trace.with_name("model")
+    return folder, json.loads(damond("train", trace, "--out", folder, FEW, "--json"))
+
+
+def test_train_writes_a_model_with_dated_reports_that_hold_no_address(trained):
+    folder, result = trained
+    model = Model.load(folder)
+    assert model.names == ("since_last", "phase", "until_next")
+    assert result["verdict"]["use"] == "embedded"
+    assert result["validation"]["diagnostics"]["score"]["rows"] < 300 * 40
+    for name in ("diagnostics", "explanation"):
+        text = (folder / f"{name}.json").read_text()
+        stored = json.loads(text)
+        assert (stored["format_version"], stored["model_sha256"]) == (1, model.manifest.sha256)
+        assert stored["created"] > "2"
+        assert stored["rows"] > 0
+        assert stored[name]
+        assert not re.search(r'0x7f|"start"', text)
+
+
+def test_the_page_is_private_self_contained_and_escaped(trained):
+    path = trained[0] / "report.html"
+    page = path.read_text()
+    assert path.stat().st_mode & 0o077 == 0
+    assert "Keep the embedded model" in page
+    assert "<script>" not in page
+    assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
+
+
+def test_explain_scores_a_model_only_on_rows_that_it_never_saw(trace, trained):
+    found = json.loads(damond("explain", trace, "--model", trained[0], "--json"))
+    assert len(found["trained_on"]) == 1
+    assert found["rows"] < 0.3 * found["workloads"][0]["rows"]
+
+
+def test_a_chosen_prediction_is_the_one_that_predict_makes(trace, tmp_path):
+    damond("predict", trace, "--out", tmp_path / "p.csv")
+    with (tmp_path / "p.csv").open() as file:
+        row = max(csv.DictReader(file), key=lambda r: float(r["p_hot"]) * (1 - float(r["p_hot"])))
+    place = "--at", float(row["time_s"]) - 0.01, "--address", hex(int(row["start"]) + 9)
+    found = json.loads(damond("explain", trace, *place, "--feature", "PHASE", "--json"))
+    assert found["prediction"]["breakdown"]["p_hot"] == pytest.approx(float(row["p_hot"]), abs=1e-4)
+    assert [each["feature"] for each in found["explanation"]["dependence"]] == ["phase"]
+    assert {each["feature"] for each in found["explanation"]["importance"]} <= set(NAMES)
+
+
+def test_an_idle_trace_is_explained_with_dashes(tmp_path):
+    idle = re.sub(rb": \d+ 7\n", b": 0 7\n", b"".join(as_text(synthetic(30, 8))))
+    (path := tmp_path / "idle").write_bytes(idle)
+    text = damond("explain", path)
+    assert re.search(r"hot +0 \(0\.0%\) +0 \(0\.0%\) +- +- +-", text)
+    assert "The log-odds are exact" in text
+
+
+def test_a_trial_of_features_leaves_the_test_period_alone(trace):
+    text = damond("train", trace, FEW, "--drop", "phase", "--no-simulator", "--validate-only")
+    assert "Change of features: -phase" in text
+    assert "The test period was not used" in text
+    assert "\x1b" not in text
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--test {trace}", "is the same as the training trace"),
+        ("--horizon 1min", "too little data"),
+        ("--horizon 1s", "from 2 s to 600 s"),
+        ("--drop phaze", "Did you mean phase"),
+        ("--features phase --drop phase", "no feature is left"),
+        ("--html {trace}", "also an input"),
+        ("--html {folder}/page.html", "inside the model's folder"),
+        ("missing.txt", "No such file"),
+    ],
+)
+def test_a_refused_run_leaves_the_working_model(trace, trained, words, message):
+    folder, result = trained
+    before = sorted(trace.parent.rglob("*"))
+    with pytest.raises(InputError, match=message):
+        damond("train", trace, "--out", folder, *words.format(trace=trace, folder=folder).split())
+    assert sorted(trace.parent.rglob("*")) == before
+    assert Model.load(folder).manifest.sha256 == result["model_sha256"]
+
+
+def test_partial_dependence_needs_no_extra():
+    blocked = "import sys; sys.modules.update(sklearn=None, matplotlib=None, optuna=None); "
+    code = blocked + "import damond_policy.analysis.dependence, damond_policy.analysis.stored"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

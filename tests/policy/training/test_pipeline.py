@@ -1,0 +1,106 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from damond_policy.errors import InputError
+from damond_policy.features import COLUMN
+from damond_policy.model import Model
+from damond_policy.training import pipeline
+from damond_policy.training.fit import fit
+from damond_policy.training.pipeline import Options, Training
+from damond_policy.training.verdict import Replay, Replayed, judge, replay
+
+MIB = 1 << 20
+PLAIN = Options(simulator=False, features=("accesses_t", "mean_100"))
+
+
+def test_the_test_period_changes_neither_validation_nor_the_model(scene, workload, workload_of):
+    changed = scene()
+    changed[300:] = changed[300:, ::-1]
+    options = replace(PLAIN, add=("next_in_horizons",), trials=2)
+    first, second = (Training([each], [], options) for each in (workload, workload_of(changed)))
+    known = first.validate()
+    assert known.folds == second.validate().folds
+    assert first.fit().text == second.fit().text
+    assert known.tuning.best_log_loss <= known.tuning.default_log_loss
+    assert (known.trial.added, known.trial.outcome) == (["next_in_horizons"], "better")
+
+
+def test_each_workload_is_scored_by_a_model_that_never_saw_it(scene, workload, workload_of):
+    other = workload_of(scene(seed=1), "b")
+    contrary = replace(other, rows=replace(other.rows, hot=~other.rows.hot))
+    found = Training([workload, contrary], [], PLAIN).validate().unseen
+    assert [each.workload for each in found] == ["a", "b"]
+    assert all(each.unseen.auc < 0.2 for each in found)
+
+
+def test_a_feature_that_leaks_everywhere_is_left_out_of_the_model(workload, monkeypatch):
+    features = workload.rows.features.copy()
+    features[:, COLUMN["mean_100"]] = workload.rows.hot
+    leaky = replace(workload, rows=replace(workload.rows, features=features))
+    assert Training([leaky], [], PLAIN).fit().names == PLAIN.features
+    monkeypatch.setattr(pipeline, "simulated_rows", lambda seed: leaky.rows)
+    assert Training([leaky], [], PLAIN).fit().names == ("accesses_t",)
+
+
+def test_a_model_keeps_behaviours_and_horizons_that_its_traces_lack(workload, workload_of):
+    simple = workload_of(np.tile([5, 0], (200, 8)))
+    model, rows = Training([simple], [], Options()).fit(), workload.rows
+    periodic = rows[(rows.start >> 23 == 1) & (rows.time_s > 150)]
+    for some in (periodic[periodic.at_horizon(10)], periodic[periodic.horizon_s < 4]):
+        assert ((model.predict(some.features) > 0.5) == some.hot).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("accesses", "message"),
+    [
+        (np.eye(60), "too little data: the longest trace lasts 59 s"),
+        (np.eye(200, 2), "too little data: .* rows"),
+        (np.zeros((200, 16)), "one class only: in 0 of"),
+        (np.ones((200, 16)), "one class only"),
+    ],
+)
+def test_data_that_cannot_teach_is_refused(workload_of, accesses, message):
+    with pytest.raises(InputError, match=message):
+        Training([workload_of(accesses)], [], Options())
+
+
+@pytest.fixture(scope="module")
+def models(workload):
+    """A good model and a poor one."""
+    return Model.load(), fit(workload.rows.features, workload.rows.hot, names=["mean_100"])
+
+
+def replayed(refault_mib, saved=0.6, pageout_mib=1000, embedded_mib=400):
+    new = Replayed(saved, refault_mib * MIB, pageout_mib * MIB)
+    return Replay("a", 100, MIB, new, Replayed(0.6, embedded_mib * MIB, 1000 * MIB))
+
+
+@pytest.mark.parametrize(
+    ("replays", "use"),
+    [
+        ([replayed(300)], "new"),
+        ([replayed(380)], "embedded"),
+        ([replayed(0, embedded_mib=10)], "embedded"),
+        ([replayed(0, embedded_mib=0)], "embedded"),
+        ([replayed(300, saved=0.5)], "embedded"),
+        ([replayed(300, pageout_mib=2000)], "embedded"),
+        ([replayed(0), replayed(500)], "embedded"),
+        ([], "embedded"),
+    ],
+)
+def test_a_new_model_must_clearly_refault_less_at_no_other_cost(workload, models, replays, use):
+    assert judge(workload.rows.at_most(3000), models, 10, replays).use == use
+
+
+def test_a_model_that_ranks_no_better_loses_whatever_its_refaults(workload, models):
+    for pair in (models[::-1], (models[0], models[0])):
+        assert judge(workload.rows.at_most(3000), pair, 10, [replayed(0)]).use == "embedded"
+
+
+def test_replay_compares_at_one_saving_over_the_test_period(workload, models):
+    found = replay(workload, 250, models, 10, 0.5)
+    assert found.scored_s == 149
+    assert found.new.saved_share == pytest.approx(found.embedded.saved_share, abs=0.03)
+    assert found.new.refault_bytes < found.embedded.refault_bytes
