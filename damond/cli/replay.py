@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from damond import extras
-from damond.cli.trace_options import Horizon, ModelFolder, inputs_of, settings_from
+from damond.cli.trace_options import (
+    Horizon,
+    ModelFolder,
+    inputs_of,
+    refuse_to_replace_a_trace,
+    settings_from,
+)
 from damond.output import whole_file
 from damond.text import printable
 from damond.units import duration_option, share_option
@@ -103,6 +109,8 @@ def _one(path: Path, options: "Options", audit: Path | None, html: Path | None) 
 
     if html:
         require_html()
+    refuse_to_replace_a_trace("--audit", audit)
+    refuse_to_replace_a_trace("--html", html)
     with ExitStack() as stack:
         trace = stack.enter_context(open_trace(path))
         model = Model.load(options.model_folder)

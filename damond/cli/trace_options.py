@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from damond.units import duration_option
-from damond_policy.errors import InputError
+from damond_policy.errors import DamondError, InputError
 
 if TYPE_CHECKING:
     from damond_policy.model import Model
@@ -46,3 +46,17 @@ def inputs_of(trace: Path, model: "Model") -> list[Path]:
 
     of_model = [model.folder / name for name in (MODEL_FILE, MANIFEST_FILE) if model.folder]
     return [Path("/dev/stdin") if str(trace) == "-" else trace, *of_model]
+
+
+def refuse_to_replace_a_trace(option: str, path: Path | None) -> None:
+    """`--html *.txt` would take the first trace for the page's name."""
+    from damond.traces import open_trace
+
+    if path is None or not path.is_file():
+        return
+    try:
+        with open_trace(path.resolve()) as trace:
+            next(trace.raw_snapshots())
+    except DamondError:
+        return
+    raise InputError(f"{option} {path} would replace a trace. Name another file for the output.")

@@ -137,7 +137,7 @@ def test_the_verdict_says_whether_damond_helps(saved_share, own_bytes, baseline_
         (["--as-recorded", "--save", "5%"], "from the recording"),
         (["--audit", "x", "--html", "x"], "the same file"),
         (["other", "--html", "x"], "about one trace"),
-        (["--audit", "short.txt"], "also an input"),
+        (["--audit", "short.txt"], "would replace a trace"),
     ],
 )
 def test_bad_usage_is_named_and_writes_nothing(damond, short, monkeypatch, options, message):
@@ -176,3 +176,10 @@ def test_the_demo_compares_and_explains_within_80_columns(damond):
     for expected in ("scripted load in an emulated guest", "oracle", "prefetched", "would help"):
         assert expected in words
     assert max(map(len, output.splitlines())) <= 80
+
+
+def test_a_target_without_cells_is_replayed_drawn_and_predicted(damond, record, tmp_path):
+    path = record({"empty": np.zeros((5, 0))})
+    assert "can't tell" in damond("replay", path, "--html", tmp_path / "page.html").stdout
+    damond("predict", path, "--out", tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == "time_s,start,end,p_hot\n"

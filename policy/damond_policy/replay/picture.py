@@ -10,7 +10,8 @@ from damond_policy.observation import MIN_BURST
 from damond_policy.replay.blocks import Block
 from damond_policy.replay.ledger import Moves
 
-MAX_BANDS, MAX_COLUMNS = 320, 960
+MAX_BANDS, MAX_COLUMNS = 256, 960
+ROWS = 384
 LAYERS = ("seen", "accessed", "far", "pageout", "prefetch", "refault")
 
 
@@ -38,8 +39,9 @@ class Image:
     time_s: Floats
     """When each column begins, and then when the last one ends."""
     bands: Cells
+    """One for each row. A band may fill several rows."""
     layers: dict[str, Floats]
-    """For each of `LAYERS`, bands by columns: the mean share of the band's cells in a tick."""
+    """For each of `LAYERS`, rows by columns: the mean share of the band's cells in a tick."""
     rows: np.ndarray
     """Each column's sum of the ledger's rows."""
 
@@ -102,9 +104,14 @@ def _bands_of(cells: Cells) -> tuple[Cells, Ints]:
 
 
 def _common(layouts: list[Cells]) -> Cells:
-    """Bands that stand for all the layouts, each weighing as much as it has columns."""
+    """A band for each row, drawn from all the layouts. Larger bands take more rows.
+
+    To scale, an idle terabyte would hide the rest; by count, a hot spot's tiny cells would.
+    """
     listed = np.concatenate([np.column_stack([e.space, e.start, e.end]) for e in layouts])
+    if not len(listed):
+        return Cells.uniform(0)
     listed = listed[np.lexsort(listed.T[::-1])]
-    count = max(map(len, layouts))
-    chosen = listed[((np.arange(count) + 0.5) * len(listed) / max(count, 1)).astype(int)]
-    return Cells(*chosen.T)
+    weight = np.sqrt(listed[:, 2] - listed[:, 1])
+    below = np.minimum(weight, np.quantile(weight, 0.95)).cumsum()
+    return Cells(*listed[below.searchsorted((np.arange(ROWS) + 0.5) / ROWS * below[-1])].T)

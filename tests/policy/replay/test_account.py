@@ -180,9 +180,11 @@ def test_a_picture_stays_bounded_and_keeps_a_lone_refault_in_its_place(monkeypat
     drawn = picture.Picture()
     account_of(run, drawn=drawn)
     image = drawn.finish()
-    assert image.layers["refault"].shape == (picture.MAX_BANDS, 13)
-    ((band, column),) = np.argwhere(image.layers["refault"])
-    assert image.bands.start[band] <= 900 * MIB < image.bands.end[band]
+    assert image.layers["refault"].shape == (picture.ROWS, 13)
+    rows, columns = np.nonzero(image.layers["refault"])
+    (column,) = set(columns)
+    for row in rows:
+        assert image.bands.start[row] <= 900 * MIB < image.bands.end[row]
     assert image.time_s[column] <= 150 < image.time_s[column + 1]
 
 
