@@ -14,9 +14,10 @@ _WINDOW_S = 300.0
 _STRICTEST, _LOOSEST = 0.004, 0.15
 
 _BINS, _BINS_PER_E = 640, 40
-_RISK_MEMORY_S = 150.0
-_REPAY_BY_THRESHOLD_S, _REPAY_BY_CEILING_S = 200.0, 20.0
-_MAX_SAVE_THRESHOLD = 0.8
+_RISK_MEMORY_S, _YOUTH = 300.0, 4
+_REPAY_BY_THRESHOLD_S, _REPAY_BY_CEILING_S = 120.0, 20.0
+_MAX_SAVE_THRESHOLD = 0.35
+"""Past this, refaults soar and little more is saved, so a higher goal is left unmet."""
 
 
 class StallBudget(Stateful):
@@ -64,7 +65,9 @@ class SaveGoal(Stateful):
         self.far_from = np.minimum(np.maximum(self.far_from, back_below), prediction.risk)
         self.far_from[history.active] = 1
         bins = np.log(np.maximum(self.far_from, 1e-9)) * _BINS_PER_E + _BINS
-        self.risk_bytes *= math.exp(-elapsed_s / _RISK_MEMORY_S)
+        # Risks fall fast while a history is young, so the distribution must forget fast then.
+        memory_s = min(1 + history.windows.ticks * history.tick_s / _YOUTH, _RISK_MEMORY_S)
+        self.risk_bytes *= math.exp(-elapsed_s / memory_s)
         self.risk_bytes += np.bincount(bins.clip(0, _BINS - 1).astype(int), size_bytes, _BINS)
 
     def settle(self, elapsed_s: float, goal_share: float, far_share: float) -> None:

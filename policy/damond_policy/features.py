@@ -56,10 +56,21 @@ class View:
         return around(self.stray_rate[0], GROUP_REACH) / (2 * GROUP_REACH + 1)
 
     @cached_property
+    def silence(self) -> Floats:
+        return np.asarray(self.stray_rate[0] * self.history.idle_s, np.float32)
+
+    @cached_property
+    def persistence(self) -> Floats:
+        """The chance that old rates still hold. A silence that they can't explain says not."""
+        chance: Floats = 0.05 + 0.95 / (1 + 0.03 * np.exp(self.silence.clip(max=20)))
+        return chance
+
+    @cached_property
     def pooled_stray_rate(self) -> Floats:
         """A cell has few strays to go by, so its neighbours' count too, and so does ignorance."""
         unknown = 0.1 / (self.history.watched_s + 10)
-        rate: Floats = 0.65 * self.stray_rate[0] + 0.35 * self.neighbors_stray_rate + unknown
+        pooled = 0.65 * self.stray_rate[0] + 0.35 * self.neighbors_stray_rate
+        rate: Floats = pooled * self.persistence + unknown
         return rate
 
     @cached_property
@@ -70,7 +81,7 @@ class View:
 
     @cached_property
     def use_rate(self) -> Floats:
-        rate: Floats = self.history.fading_use / (self.history.fading_time_s + 1)
+        rate: Floats = self.persistence * self.history.fading_use / (self.history.fading_time_s + 1)
         return rate
 
     @cached_property
@@ -251,6 +262,13 @@ FEATURES = (
         lambda v: v.history.gap_spread_s,
     ),
     Feature(
+        "silence",
+        "bursts",
+        "Unexplained bursts that their usual rate would have brought during `since_last`.",
+        "{:.1f} irregular bursts overdue",
+        lambda v: v.silence,
+    ),
+    Feature(
         "nearby_active",
         "cells",
         f"Cells accessed in the last tick, up to {_WIDE_REACH} cells away.",
@@ -282,21 +300,21 @@ FEATURES = (
         "rhythm_chance",
         "probability",
         "The chance that any of the cell's rhythms brings a burst within H.",
-        "its rhythms give a burst a {:.0%} chance",
+        "one of its rhythms may bring a burst",
         of_outlook=lambda o: o.rhythm_chances[0],
     ),
     Feature(
         "group_chance",
         "probability",
         "The same for bursts that the cell's neighbours have together.",
-        "its neighbours' rhythms give a burst a {:.0%} chance",
+        "its neighbours' rhythm may bring a burst",
         of_outlook=lambda o: o.rhythm_chances[1],
     ),
     Feature(
         "burst_chance",
         "probability",
         "The chance of a burst within H from all the rhythms and the strays together.",
-        "its timed and irregular bursts make a {:.0%} chance",
+        "a timed or irregular burst may come",
         of_outlook=Outlook.burst_chance,
     ),
     Feature(
@@ -316,7 +334,7 @@ FEATURES = (
     Feature(
         "expected_use",
         "ticks",
-        "Ticks with an access to expect within H, at the rate of the last quarter hour.",
+        "Ticks with an access to expect within H, at the recent rate, less after a `silence`.",
         "{:.2g} accesses expected at its long-run rate",
         of_outlook=lambda o: o.expected(o.view.use_rate),
     ),

@@ -15,7 +15,7 @@ from damond_policy.plan import Notice
 from damond_policy.rhythm import NEVER_S
 from damond_policy.stateful import Stateful
 
-MOVE_COST = 0.03
+MOVE_COST = 0.02
 """What a round trip to zswap costs, as a share of a refault. It keeps short idles resident."""
 
 

@@ -83,6 +83,14 @@ def _zipf(rng: Rng, use: Floats) -> None:
     use += _spread(rng, 0.01, 3) / order ** rng.uniform(0.3, 2)
 
 
+def _wandering(rng: Rng, use: Floats) -> None:
+    """Skewed traffic whose favourites move now and then."""
+    ticks, count = use.shape
+    spell = np.cumsum(rng.random(ticks) < 1 / _spread(rng, 60, ticks))
+    distance = np.abs(np.arange(count) - rng.integers(count, size=(spell[-1] + 1, 1)))
+    use += (_spread(rng, 0.1, 3) / (1 + distance) ** rng.uniform(0.7, 2.5))[spell]
+
+
 def _trickle(rng: Rng, use: Floats) -> None:
     """A few pages in use among many that are not."""
     count = use.shape[1]
@@ -106,12 +114,13 @@ def _idle(rng: Rng, use: Floats) -> None:
 
 
 _BEHAVIOURS: dict[Callable[[Rng, Floats], None], float] = {
-    _timed: 0.36,
-    _idle: 0.22,
+    _timed: 0.34,
+    _idle: 0.2,
+    _wandering: 0.06,
     _untimed: 0.08,
     _scattered: 0.06,
     _hot: 0.06,
-    _zipf: 0.08,
+    _zipf: 0.06,
     _trickle: 0.08,
     _on_and_off: 0.06,
 }
@@ -140,6 +149,10 @@ def simulate(seed: int, ticks: int = 1500, cells: int = 200) -> Iterator[Observa
     use = np.hstack(blocks)[:, :cells]
     if rng.random() < 0.3:  # A collector or a snapshot that crosses everything else.
         _timed(rng, use[:, : rng.integers(cells // 3, cells)])
+    if rng.random() < 0.15:  # One that comes only once, such as khugepaged's.
+        width = rng.choice([1, 16])
+        arrival = rng.integers(ticks) + np.arange(cells) // width * _spread(rng, 0.01, 0.6) * width
+        use[np.minimum(arrival.astype(int), ticks - 1), np.arange(cells)] += 1
     # A pass over all of a cell is seen exactly once; other use is seen by chance.
     whole = np.where(rng.random(use.shape) < 0.93, np.minimum(np.floor(use), 1), 0)
     sampled = rng.binomial(
