@@ -8,7 +8,7 @@ LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 
 
 GUEST_PACKAGES := qemu-system-x86 busybox-static kmod debian-archive-keyring libgomp1 procps \
 	e2fsprogs systemd redis-server sqlite3 default-jdk-headless nodejs
-TEST_PACKAGES := dbus curl file linux-perf init-system-helpers python3-venv
+TEST_PACKAGES := chromium dbus curl file linux-perf init-system-helpers python3-venv
 
 .PHONY: demo demo-live test lint test-host test-live test-systemd test-smoke \
 	model bench bench-live deb lock dev guest-tools test-tools

@@ -24,6 +24,9 @@ BOOT_OPTIONS = (
 )
 # AVX and the byte-wise string copies of newer models are slow to emulate.
 CPU_MODEL = "Nehalem"
+# A booting kernel patches its own code, which now and then crashes QEMU's parallel emulation.
+# A command that has started is never run again.
+BOOT_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,14 @@ class Machine:
             self._write_initramfs(kernel, command, scratch)
             with (scratch / "swap").open("wb") as swap:
                 swap.truncate(self.swap_mib << 20)
-            self._boot(kernel, scratch)
-            status = (scratch / "status").read_text()
-            if not status:
-                raise GuestError(f"the guest stopped before its command did\n{_console(scratch)}")
-            return int(status)
+            for _ in range(BOOT_ATTEMPTS):
+                self._boot(kernel, scratch)
+                if progress := (scratch / "status").read_text().split():
+                    break
+            match progress:
+                case ["started", status]:
+                    return int(status)
+            raise GuestError(f"the guest stopped before its command did\n{_console(scratch)}")
 
     def _write_initramfs(
         self, kernel: kernels.Kernel, command: Sequence[str], scratch: Path

@@ -8,6 +8,7 @@ cd /run/guest
 mkfifo stdout stderr
 cat stdout > "$(port stdout)" &
 cat stderr > "$(port stderr)" &
+echo started > "$(port status)"
 /bin/sh command < /dev/null > stdout 2> stderr
 echo $? > "$(port status)"
 sync
