@@ -138,12 +138,9 @@ def examine(borrowed: int | None = None) -> list[Finding]:
     return [*_damon(borrowed), *_privileges(), *_swap(), *_accounting()]
 
 
-def require(borrowed: int | None, *, moving: bool, holding: bool = False) -> list[str]:
-    """Raise if watching or, if asked, moving isn't possible. Returns the lesser problems.
-
-    `holding` says that DAMON is already ours.
-    """
-    failed = [f for f in examine(borrowed) if f.fix and not (holding and f.topic == "DAMON")]
+def require(borrowed: int | None, *, moving: bool) -> list[str]:
+    """Raise if watching or, if asked, moving isn't possible. Returns the lesser problems."""
+    failed = [f for f in examine(borrowed) if f.fix]
     needs = ("watching", "moving") if moving else ("watching",)
     if fatal := [f for f in failed if f.needed_for in needs]:
         kind = ownership.DamonTakenError if fatal[0].topic == "DAMON" else DamondError

@@ -11,7 +11,7 @@ import numpy as np
 
 from damond.kernel import files, ranges
 from damond.kernel.files import PAGE_BYTES
-from damond.kernel.ownership import Claim, store
+from damond.kernel.ownership import Claim, load, store
 from damond_policy.arrays import Floats, Ints
 from damond_policy.errors import DamondError
 
@@ -80,8 +80,8 @@ class Kdamond:
         return self._claim.running()
 
     def pid(self) -> int | None:
-        """The kernel thread's pid. It can't be read while a report is awaited."""
-        pid = int(files.setting(self._claim.folder / "pid") or -1)
+        """The kernel thread's pid."""
+        pid = int(load(self._claim.folder / "pid") or -1)
         return pid if pid > 0 else None
 
     def pin(self, layout: Layout) -> None:

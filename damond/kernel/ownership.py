@@ -11,10 +11,10 @@ import fcntl
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import pydantic
 
@@ -28,6 +28,8 @@ MODULES = Path("/sys/module")
 # Fixed virtual ranges have nothing to update, so this interval is free to carry the token.
 _TOKEN_FILE = "contexts/0/monitoring_attrs/intervals/update_us"
 _BUSY_FOR_S = 10.0
+
+Result = TypeVar("Result")
 
 
 class DamonTakenError(DamondError):
@@ -48,16 +50,30 @@ def boot_id() -> str:
     return files.read("/proc/sys/kernel/random/boot_id").decode().strip()
 
 
-def store(path: Path, value: object) -> None:
-    """Write a DAMON file, waiting out the EBUSY that any other user's access can cause."""
+def _patiently(access: Callable[[], Result], path: Path) -> Result:
+    """Wait out the EBUSY that another user of DAMON's files can cause, even to a reader."""
     deadline = time.monotonic() + _BUSY_FOR_S
     while True:
         try:
-            return files.write(path, value)
+            return access()
         except OSError as error:
             if error.errno != errno.EBUSY or time.monotonic() > deadline:
                 raise OSError(error.errno, error.strerror, str(path)) from None
-        time.sleep(0.02)
+        time.sleep(0.01)
+
+
+def store(path: Path, value: object) -> None:
+    _patiently(lambda: files.write(path, value), path)
+
+
+def load(path: Path) -> str | None:
+    """A DAMON file's value, or None if its folder has been removed."""
+    try:
+        return _patiently(lambda: files.read(path), path).decode().strip()
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENODEV):
+            raise
+        return None
 
 
 class Claim(pydantic.BaseModel):
@@ -76,14 +92,14 @@ class Claim(pydantic.BaseModel):
 
     def holds(self) -> bool:
         """Whether the kdamond is still the one that this claim set up."""
-        return files.setting(self.folder / _TOKEN_FILE) == str(self.token)
+        return load(self.folder / _TOKEN_FILE) == str(self.token)
 
     def running(self) -> bool:
-        return files.setting(self.folder / "state") == "on"
+        return load(self.folder / "state") == "on"
 
     def covers(self) -> bool:
         """Whether it holds, or its owner was killed before it could write the token."""
-        targets = files.setting(self.folder / "contexts/0/targets/nr_targets")
+        targets = load(self.folder / "contexts/0/targets/nr_targets")
         return self.holds() or (targets in (None, "0") and self.folder.exists() and self._alone())
 
     def _alone(self) -> bool:
@@ -107,8 +123,7 @@ class Claim(pydantic.BaseModel):
 
 
 def _count() -> int:
-    # Reading nr_kdamonds gives EBUSY for most of the time while someone polls.
-    return sum(entry.name.isdigit() for entry in KDAMONDS.iterdir())
+    return int(load(KDAMONDS / "nr_kdamonds") or 0)
 
 
 def _recorded_claim() -> Claim | None:
@@ -136,7 +151,7 @@ def _other_user(borrowed: int | None) -> Holder | None:
                 f"Turn it off with: echo N > {switch} (at boot: {module}.enabled=N)",
             )
     if borrowed is not None:
-        if files.setting(KDAMONDS / f"{borrowed}/contexts/nr_contexts") == "0":
+        if load(KDAMONDS / f"{borrowed}/contexts/nr_contexts") == "0":
             return None
         return Holder(
             f"kdamond {borrowed} is missing or already configured",
@@ -144,11 +159,10 @@ def _other_user(borrowed: int | None) -> Holder | None:
         )
     folders = [KDAMONDS / str(number) for number in range(_count())]
     for folder in folders:
-        if files.setting(folder / "state") == "on":
-            pid = files.setting(folder / "pid")
+        if load(folder / "state") == "on":
             return Holder(
-                f"DAMON is in use by another tool: kdamond {folder.name} is running"
-                + (f" as pid {pid}" if pid else ""),
+                f"DAMON is in use by another tool: kdamond {folder.name} is running "
+                f"as pid {load(folder / 'pid')}",
                 f"Stop that tool (for damo: damo stop), then: echo 0 > {KDAMONDS}/nr_kdamonds",
             )
     if folders:

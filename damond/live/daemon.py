@@ -85,7 +85,8 @@ class Daemon:
 
     def _start(self, stack: ExitStack) -> None:
         config, targets, models = self._load()
-        warnings = self._check(targets, holding=False)
+        moving = not all(target.dry_run for target in targets)
+        warnings = checks.require(self._borrowed, moving=moving) if targets else []
         journal = Journal(LiveAuditLog(config.audit.path, config.audit.max_bytes))
         self._watcher = stack.enter_context(closing(Watcher(journal.note, self._borrowed)))
         # First of all, so that a second damond is refused before it writes anything.
@@ -121,18 +122,14 @@ class Daemon:
         folders = {config.defaults.model, *(target.model for target in targets)}
         return config.model_copy(update=places), targets, {f: Model.load(f) for f in folders}
 
-    def _check(self, targets: Sequence[TargetConfig], holding: bool) -> list[str]:
-        if not targets:
-            return []
-        moving = not all(target.dry_run for target in targets)
-        return checks.require(self._borrowed, moving=moving, holding=holding)
-
     def _reload(self) -> None:
         self._signals.reload = False
         self._notifier.send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
         try:
             config, targets, models = self._load()
-            warnings = self._check(targets, self._watcher.holding)
+            # Trouble with swap or zswap holds paging out back. It is no fault of the new file's.
+            taking = bool(targets) and not self._watcher.holding
+            warnings = checks.require(self._borrowed, moving=False) if taking else []
             self._watcher.hold(bool(targets))
         except DamondError as error:
             self._config_problem = f"the new configuration was refused, so the old holds: {error}"

@@ -17,6 +17,12 @@ def shared_rig(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def daemon(shared_rig):
-    """Started with no targets; each test gives it its own by a reload."""
+def shared_daemon(shared_rig):
     return shared_rig.daemon().start()
+
+
+@pytest.fixture
+def daemon(shared_daemon):
+    """Started with no targets; each test gives it its own by a reload."""
+    yield shared_daemon
+    shared_daemon.show()

@@ -23,6 +23,8 @@ DAMOND = str(Path(__file__).parents[3] / ".venv-service/bin/damond")
 CGROUPS = Path("/sys/fs/cgroup")
 # Idle memory leaves as soon as the warm-up is over, whatever the model thinks of so short a past.
 EAGER = {"warmup": "2s", "horizon": "2s", "save": "100%"}
+# On a busy host, loading the libraries under emulation can take minutes.
+START_S = 300
 
 _numbers = itertools.count()
 
@@ -38,7 +40,7 @@ def until(condition, timeout_s=90):
 
 def damond(*arguments):
     command = [DAMOND, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    return subprocess.run(command, capture_output=True, text=True, timeout=START_S, check=False)
 
 
 def kdamonds():
@@ -130,7 +132,7 @@ class Daemon:
 
     def start(self, *arguments):
         self.launch(*arguments)
-        until(self._ready)
+        until(self._ready, START_S)
         return self
 
     def _ready(self):
@@ -187,12 +189,18 @@ class Daemon:
         lines = map(json.loads, self.audit.read_bytes().split(b"\n")[:-1])
         return [line for line in lines if wanted.items() <= line.items()]
 
+    def show(self):
+        """Print what pytest should show if the test has failed."""
+        for line in self.lines()[-20:] if self.audit.exists() else []:
+            print(line.get("target"), line.get("time_s"), line.get("reason", line))
+        print(self.stderr[-2000:])
+
     def end(self):
         if self.process:
             if self.process.poll() is None:
                 self.process.send_signal(signal.SIGCONT)
                 self.stop()
-            print(self.stderr)
+            self.show()
             assert "Traceback" not in self.stderr
 
 

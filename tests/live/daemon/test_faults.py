@@ -4,12 +4,11 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
 from damond.kernel.memory import ZSWAP
-from damond.kernel.ownership import KDAMONDS, store
+from damond.kernel.ownership import KDAMONDS, load, store
 from damond.traces import open_trace
 from tests.live.daemon.rig import MIB, damond, kdamonds, until
 
@@ -129,8 +128,8 @@ def test_a_stopped_kdamond_is_started_again_but_not_for_ever(rig, daemon):
     daemon.follow(puppet, warmup="4s")
     stop_the_kdamond(daemon)
     until(lambda: puppet.far("data") == 1)
-    while daemon.process.poll() is None and "keeps being stopped" not in daemon.stderr:
-        until(lambda: Path(KDAMONDS / "0/state").read_text() == "on\n")
+    while "keeps being stopped" not in daemon.stderr:
+        until(lambda: load(KDAMONDS / "0/state") == "on")
         stop_the_kdamond(daemon)
     assert daemon.process.wait(60) == 1
     assert (kdamonds(), puppet.damaged()) == (0, [])

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from damond.kernel.ownership import KDAMONDS, store
-from tests.live.daemon.rig import MIB, damond, kdamonds, until
+from tests.live.daemon.rig import MIB, START_S, damond, kdamonds, until
 
 
 def test_history_and_a_pause_survive_a_restart_and_damaged_state_is_set_aside(rig):
@@ -45,7 +45,7 @@ def test_after_kill_9_at_random_moments_the_next_damond_takes_over(rig):
     # While it sets DAMON up, and while it moves pages.
     for begun in (kdamonds, lambda: puppet.cgroup.number("memory.swap.current") > MIB):
         daemon.launch()
-        until(begun)
+        until(begun, START_S)
         time.sleep(moments.random() / 5)
         assert daemon.stop(signal.SIGKILL) == -signal.SIGKILL
     assert (KDAMONDS / "0/contexts/0/schemes/0/action").read_text() == "stat\n"
