@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond.kernel import ranges
+from damond.kernel.mappings import MIN_BLOCK_BYTES
 from damond.live.scout import Census, Member
 from damond_policy import grid
 from damond_policy.cells import Cells
@@ -80,8 +81,15 @@ class Layout:
             members.setdefault(name, {})[pid] = member
         extents = {name: _extents(own) for name, own in members.items()}
         sizes = grid.choose_sizes(extents, self._sizes, self.budget)
-        cells = {name: grid.lay_out(extents[name], sizes[name]) for name in members}
+        cells = {
+            name: _without_slivers(grid.lay_out(extents[name], sizes[name])) for name in members
+        }
         return {name: Watched(cells[name], members[name]) for name in members}, sizes
+
+
+def _without_slivers(cells: Cells) -> Cells:
+    """The ragged end of a mapping isn't worth a cell, and a single page can't be pinned."""
+    return grid.take(cells, cells.size_bytes > MIN_BLOCK_BYTES)
 
 
 def _extents(members: Mapping[int, Member]) -> Cells:

@@ -12,7 +12,7 @@ PROCESSES = [SimpleNamespace(identity=pid, alive=lambda: True) for pid in range(
 
 def census(mib_by_pid):
     def member(pid, mib):
-        survey = Survey(ranges.from_pairs([(MIB, (1 + mib) * MIB)]), Counter())
+        survey = Survey(ranges.from_pairs([(MIB, int((1 + mib) * MIB))]), Counter())
         return Member(PROCESSES[pid], survey=survey, surveyed_s=mib)
 
     return Census({pid: member(pid, mib) for pid, mib in mib_by_pid.items()})
@@ -40,3 +40,9 @@ def test_with_more_processes_than_cells_the_largest_are_watched():
     layout.update({"a": census({pid: pid for pid in range(1, 100)})}, 0)
     assert list(layout.targets["a"].members) == list(range(92, 100))
     assert len(layout.targets["a"].cells) <= 16
+
+
+def test_a_mappings_last_page_gets_no_cell_of_its_own():
+    layout = Layout(4096)
+    layout.update({"a": census({1: 2 + 4096 / MIB})}, 0)
+    assert layout.targets["a"].cells.size_bytes.tolist() == [MIB, MIB]
