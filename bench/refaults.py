@@ -30,8 +30,9 @@ def main() -> None:
             own, peer = result.policies["damond"], result.policies["idle_age"]
             recurring = name not in WORKLOADS or WORKLOADS[name].recurring
             ratios[recurring].append(result.refault_ratio)
+            label = f"{folder}/{name}" if recurring else f"{folder}/{name} (unpredictable)"
             print(
-                f"| {folder}/{name}{'' if recurring else ' (unpredictable)'} | {own.saved_share:.1%}"
+                f"| {label} | {own.saved_share:.1%}"
                 f" | {peer.refault_bytes >> 20} | {own.refault_bytes >> 20}"
                 f" | {result.refault_ratio:.2f} | {own.pageout_bytes / peer.pageout_bytes:.2f} |",
                 flush=True,

@@ -2,7 +2,6 @@
 
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -39,7 +38,7 @@ def _options(
 
 
 for _panel, _names in COMMANDS.items():
-    for _name in filter(lambda name: find_spec(f"damond.cli.{name}"), _names):
+    for _name in _names:
         _module = import_module(f"damond.cli.{_name}")
         app.command(_name.replace("_", "-"), rich_help_panel=_panel)(_module.command)
 

@@ -15,7 +15,7 @@ _STRICTEST, _LOOSEST = 0.004, 0.15
 
 _BINS, _BINS_PER_E = 640, 40
 _RISK_MEMORY_S, _YOUTH = 300.0, 4
-_REPAY_BY_THRESHOLD_S, _REPAY_BY_CEILING_S = 120.0, 20.0
+_REPAY_BY_THRESHOLD_S, _REPAY_BY_CEILING_S = 80.0, 20.0
 _MAX_SAVE_THRESHOLD = 0.35
 """Past this, refaults soar and little more is saved, so a higher goal is left unmet."""
 
