@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 POLICY = ROOT / "policy" / "damond_policy"
-CORE = {"damond_policy", "numpy", "lightgbm", "pydantic"}
+CORE = {"damond_policy", "numpy", "lightgbm", "pydantic", "pydantic_core"}
 EXTRAS = {"sklearn", "optuna", "pyarrow", "matplotlib", "jinja2", "distributed", "dask"}
 OF_THE_SYSTEM = {"os", "subprocess", "socket", "ctypes", "fcntl", "signal", "logging"}
 

@@ -11,10 +11,10 @@ from damond_policy.model import Model
 
 # Small, because every cell is scored at every tick and every decision is explained.
 PARAMETERS: dict[str, JsonValue] = {
-    "num_iterations": 48,
-    "num_leaves": 16,
+    "num_iterations": 32,
+    "num_leaves": 12,
     "max_depth": 5,
-    "learning_rate": 0.22,
+    "learning_rate": 0.33,
     "min_data_in_leaf": 100,
     "lambda_l2": 10.0,
 }
