@@ -24,6 +24,12 @@ def _blocks(results: dict[str, list[Aucs]], analysis: Analysis) -> Iterator[Bloc
     yield Text("The analysis is of the nine-feature reference model, on the first draw.")
     yield from importance_blocks(analysis.explanation)
     yield from dependence_blocks(analysis.explanation.dependence)
+    (phase,) = analysis.explanation.dependence
+    before, after = np.interp((0.5, 0.9), phase.values, phase.mean)
+    yield Text(
+        f"From a phase of 0.5 to 0.9, p_hot goes from {before:.2f} to {after:.2f}. It peaks at a "
+        f"phase of {phase.values[np.argmax(phase.mean)]:.2f}, and ends at {phase.mean[-1]:.2f}."
+    )
     compared = "The model never saw analytics, and the reference saw its past."
     yield from error_blocks(analysis.errors, compared)
 
@@ -32,6 +38,7 @@ def _blocks(results: dict[str, list[Aucs]], analysis: Analysis) -> Iterator[Bloc
     yield Heading(f"AUC on a workload never seen, the mean of {len(results[NINE])} draws")
     means = {f"{name}, published": aucs for name, aucs in PUBLISHED.items()}
     table = [*means.items(), *((name, aucs.mean(axis=0)) for name, aucs in unseen.items())]
+    table.append(("Gain from until_next", (unseen[TEN] - unseen[NINE]).mean(axis=0)))
     yield Table(["", *COLUMNS], [[name, *(f"{x:.4f}" for x in aucs)] for name, aucs in table])
     yield Heading("AUC lost by not having seen it: the mean, and the worst draw")
     yield Table(

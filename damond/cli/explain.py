@@ -1,18 +1,18 @@
 """`damond explain`."""
 
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from damond.cli import modelling_options as shared
+from damond.cli.trace_options import Horizon, ModelFolder, inputs_of
 from damond.units import duration_option, option
 from damond_policy.errors import InputError
 
 
 def _parse_address(text: str) -> int:
-    """Always hexadecimal with 0x, or decimal as `predict` and the audit log write it."""
+    """Hexadecimal with 0x, or decimal as `predict` and the audit log write it."""
     try:
         if 0 <= (address := int(text.strip()[:40], 0)) < 2**63:
             return address
@@ -23,9 +23,7 @@ def _parse_address(text: str) -> int:
 
 def command(
     traces: shared.TracesArgument,
-    model: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="A model.", show_default="the embedded one")
-    ] = None,
+    model: ModelFolder = None,
     feature: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Draw its dependence.", show_default="the top ten"),
@@ -34,7 +32,7 @@ def command(
     address: Annotated[
         int | None, option(_parse_address, "ADDRESS")(help="With --at: the cell to explain.")
     ] = None,
-    horizon: shared.HorizonOption = 10.0,
+    horizon: Horizon = None,
     split_at: shared.SplitOption = None,
     max_rows: shared.MaxRowsOption = shared.MAX_ROWS // 2,
     seed: shared.SeedOption = 0,
@@ -42,7 +40,7 @@ def command(
     json: shared.JsonOption = False,
 ) -> None:
     """Show what a model relies on, and where it fails on your traces."""
-    shared.prepare("damond explain", horizon)
+    horizon = shared.prepare("damond explain", horizon, html)
     if address is not None and at is None:
         raise InputError("--address needs --at, the time of the prediction.")
     features = shared.feature_names(feature)
@@ -53,14 +51,12 @@ def command(
     from damond.report import terminal
     from damond.report.document import Text, as_html, print_blocks
     from damond.report.model.study import study_blocks
-    from damond_policy.model import MANIFEST_FILE, MODEL_FILE, Model
+    from damond_policy.model import Model
     from damond_policy.training.study import Question, study
     from damond_policy.training.workloads import Sampling
 
     loaded = Model.load(model)
-    inputs = traces + [
-        f / name for f in [loaded.folder] if f for name in (MODEL_FILE, MANIFEST_FILE)
-    ]
+    inputs = [path for trace in traces for path in inputs_of(trace, loaded)]
     with ExitStack() as stack:
         page = html and stack.enter_context(whole_file(html, inputs))
         progress = stack.enter_context(terminal.progress())

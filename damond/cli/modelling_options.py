@@ -6,13 +6,12 @@ from typing import Annotated
 import typer
 
 from damond import extras
+from damond.cli.trace_options import refuse_to_replace_a_trace, settings_from
 from damond.units import duration_option
-from damond_policy.errors import InputError
 
 TracesArgument = Annotated[
     list[Path], typer.Argument(metavar="TRACE...", help="Recordings or DAMON traces; - for stdin.")
 ]
-HorizonOption = Annotated[float, duration_option(help="The horizon at which models are scored.")]
 SplitOption = Annotated[
     float | None,
     duration_option(help="Slice the errors before and after this time.", show_default="halfway"),
@@ -32,13 +31,11 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.
 MAX_ROWS = 200_000
 
 
-def prepare(command: str, horizon_s: float) -> None:
-    """Check what can be checked before any trace is read."""
-    from damond_policy.settings import MAX_HORIZON_S, MIN_HORIZON_S
-
+def prepare(command: str, horizon_s: float | None, html: Path | None) -> float:
+    """Check what can be checked before any trace is read. Returns the horizon."""
     extras.require(command, "sklearn", "matplotlib", "jinja2")
-    if not MIN_HORIZON_S <= horizon_s <= MAX_HORIZON_S:
-        raise InputError(f"--horizon must be from {MIN_HORIZON_S:g} s to {MAX_HORIZON_S:g} s.")
+    refuse_to_replace_a_trace("--html", html)
+    return settings_from(horizon_s=horizon_s).horizon_s
 
 
 def feature_names(typed: list[str] | None) -> list[str]:

@@ -7,6 +7,7 @@ import typer
 
 from damond import extras
 from damond.cli import modelling_options as shared
+from damond.cli.trace_options import Horizon
 from damond.units import share_option
 from damond_policy.errors import InputError
 
@@ -24,7 +25,7 @@ def command(
         list[Path] | None,
         typer.Option(metavar="TRACE", help="Test on this.", show_default="each trace's last 25%"),
     ] = None,
-    horizon: shared.HorizonOption = 10.0,
+    horizon: Horizon = None,
     save: Annotated[
         float | None,
         share_option(help="Compare refaults at this saving.", show_default="85% of what is cold"),
@@ -50,7 +51,7 @@ def command(
     json: shared.JsonOption = False,
 ) -> None:
     """Train a model on your traces, and say whether it beats the embedded one."""
-    shared.prepare("damond train", horizon)
+    horizon = shared.prepare("damond train", horizon, html)
     if tune:
         extras.require("--tune", "optuna")
     if validate_only and out:

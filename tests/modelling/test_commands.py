@@ -98,10 +98,10 @@ def test_a_trial_of_features_leaves_the_test_period_alone(trace):
     [
         ("--test {trace}", "is the same as the training trace"),
         ("--horizon 1min", "too little data"),
-        ("--horizon 1s", "from 2 s to 600 s"),
+        ("--horizon 1s", "from 2s to 10min"),
         ("--drop phaze", "Did you mean phase"),
         ("--features phase --drop phase", "no feature is left"),
-        ("--html {trace}", "also an input"),
+        ("--html {trace}", "would replace a trace"),
         ("--html {folder}/page.html", "inside the model's folder"),
         ("missing.txt", "No such file"),
     ],

@@ -12,7 +12,9 @@ from damond_policy.training.study import Study
 
 def study_blocks(found: Study) -> Iterator[Block]:
     yield from map(finding_text, found.repeats)
-    for name in found.trained_on:
+    if not found.held_out:
+        yield Text("The model was trained on all of these rows, which flatters it.", "warning")
+    for name in found.trained_on if found.held_out else ():
         yield Text(f"The model was trained on {name}, so only its test period counts.", "muted")
     yield from importance_blocks(found.explanation)
     yield from dependence_blocks(found.explanation.dependence)

@@ -122,19 +122,14 @@ def comparison_blocks(verdict: Verdict) -> Iterator[Block]:
         ],
     )
     yield Table(
-        [
-            "Replay",
-            "Scored",
-            "Saved, new",
-            "Saved, embedded",
-            "Refaults, new",
-            "Refaults, embedded",
-        ],
+        ["Replay", "Scored", "Saved", "Refaults: new", "Embedded"],
         [
             [
                 each.workload,
                 format_duration(each.scored_s),
-                *(f"{model.saved_share:.1%}" for model in (each.new, each.embedded)),
+                " / ".join(
+                    dict.fromkeys(f"{m.saved_share:.1%}" for m in (each.new, each.embedded))
+                ),
                 *(format_size(model.refault_bytes) for model in (each.new, each.embedded)),
             ]
             for each in verdict.replays

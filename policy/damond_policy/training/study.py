@@ -41,6 +41,8 @@ class Study:
     rows: int
     trained_on: list[str]
     """Workloads that the model was trained on. Only their test periods count."""
+    held_out: bool
+    """False if it was trained on every row, so that they all count, and flatter it."""
     repeats: list[Finding]
     diagnostics: Diagnostics
     explanation: Explanation
@@ -73,15 +75,14 @@ def study(
     seen = _trained_until(model)
     from_s = np.array([seen.get(each.fingerprint.digest, 0) for each in workloads])
     held_out = rows.time_s >= from_s[rows.workload]
-    if not held_out.any():
-        raise InputError("the model was trained on all of these rows. Name other traces.")
-    scored = rows[held_out]
+    counted = held_out if held_out.any() else ~held_out
+    scored = rows[counted]
     prediction = _one_prediction(model, workloads, scored, question)
     doing("Explaining the model")
     p_hot = model.predict(scored.features)
     explanation = explain(model, scored, question.features, question.seed)
     doing("Training a reference model")
-    p_reference = reference_predictions(rows, question.horizon_s, question.seed)[held_out]
+    p_reference = reference_predictions(rows, question.horizon_s, question.seed)[counted]
     errors = blame(
         scored,
         p_hot,
@@ -92,7 +93,8 @@ def study(
     )
     trained_on = [name for name, start_s in zip(names, from_s, strict=True) if start_s]
     diagnostics = diagnose(scored, p_hot)
-    return Study(len(scored), trained_on, repeats, diagnostics, explanation, prediction, errors)
+    parts = diagnostics, explanation, prediction, errors
+    return Study(len(scored), trained_on, bool(held_out.any()), repeats, *parts)
 
 
 def _trained_until(model: Model) -> dict[str, float]:
