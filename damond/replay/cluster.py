@@ -54,13 +54,14 @@ def on_cluster(
 
 
 def _connect(address: str) -> Any:
-    if not address.strip():
-        raise InputError("--scheduler needs an address, such as tcp://10.0.0.5:8786.")
+    try:
+        # A client that is given a bad address fails slowly, and noisily as it is collected.
+        _dask.comm.get_address_host_port(address)
+    except (ValueError, NotImplementedError):
+        raise InputError(f"--scheduler {address!r}: write it like tcp://HOST:8786.") from None
     try:
         client = _dask.Client(address, timeout=_WAIT_S, set_as_default=False)
-    except ValueError as error:
-        raise InputError(f"--scheduler {address}: not a Dask address ({error}).") from None
-    except (OSError, RuntimeError) as error:
+    except (OSError, RuntimeError, TypeError) as error:
         raise DamondError(f"no Dask scheduler answers at {address}: {error}") from None
     try:
         client.wait_for_workers(1, timeout=_WAIT_S)

@@ -53,18 +53,31 @@ def attempt(path: Path, options: Options, model: Model) -> Result | Failure:
         return Failure(str(path), f"{path}: {type(error).__name__}: {error}")
 
 
+_worker_job: list[tuple[Options, Model]] = []
+
+
+def _set_up_worker(options: Options, model: Model) -> None:
+    """Tasks must stay small: one that fills the pool's pipe hangs it if the workers die."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    _worker_job.append((options, model))
+
+
+def _in_worker(path: Path) -> Result | Failure:
+    return attempt(path, *_worker_job[0])
+
+
 def on_all_cores(paths: Sequence[Path], options: Options, model: Model) -> Iterator[Answer]:
     # Forking is unsafe once LightGBM has started its threads.
     with ProcessPoolExecutor(
         min(len(paths), len(os.sched_getaffinity(0))),
         multiprocessing.get_context("spawn"),
-        initializer=signal.signal,
-        initargs=(signal.SIGINT, signal.SIG_DFL),
+        initializer=_set_up_worker,
+        initargs=(options, model),
     ) as pool:
         # A pipe, such as standard input or a shell's <(...), is open in this process alone.
         own = [i for i, path in enumerate(paths) if not _is_shared(path)]
         shared = sorted(set(range(len(paths))) - set(own), key=lambda i: -paths[i].stat().st_size)
-        places = {pool.submit(attempt, paths[i], options, model): i for i in shared}
+        places = {pool.submit(_in_worker, paths[i]): i for i in shared}
         try:
             yield from ((i, attempt(paths[i], options, model)) for i in own)
             for future in as_completed(places):

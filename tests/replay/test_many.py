@@ -4,7 +4,7 @@ import pytest
 from distributed import LocalCluster
 
 from damond.replay import cluster
-from damond_policy.errors import DamondError
+from damond_policy.errors import DamondError, InputError
 
 
 @pytest.fixture
@@ -43,3 +43,9 @@ def test_a_cluster_without_workers_is_reported_and_not_waited_for(damond, short,
     monkeypatch.setattr(cluster, "_WAIT_S", 1)
     with local_cluster(0) as dask, pytest.raises(DamondError, match="has no workers"):
         damond("replay", short, "--scheduler", dask.scheduler_address)
+
+
+@pytest.mark.parametrize("address", ["", "127.0.0.1", "foo://127.0.0.1:1", "127.0.0.1:port"])
+def test_a_malformed_address_is_refused_at_once(damond, short, address):
+    with pytest.raises(InputError, match="write it like"):
+        damond("replay", short, "--scheduler", address)
