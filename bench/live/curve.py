@@ -1,0 +1,55 @@
+"""Memory against stalls, as a panel for each workload."""
+
+from pathlib import Path
+from statistics import fmean
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from bench.live import score
+from bench.live.results import Copy, Trial, family
+from bench.workloads.catalogue import WORKLOADS
+
+COLUMNS = 3
+STYLES = {
+    "none": ("no policy", "#555555", "x"),
+    "damos": ("DAMOS, by idle age", "#0072b2", "o"),
+    "senpai": ("Senpai", "#009e73", "s"),
+    "memory-high": ("memory.high", "#cc79a7", "^"),
+    "damond": ("damond", "#d55e00", "D"),
+}
+
+
+def _panel(axes: Axes, by_policy: dict[str, list[Copy]]) -> None:
+    for name, (label, colour, marker) in STYLES.items():
+        groups = [copies for policy, copies in by_policy.items() if family(policy) == name]
+        means = sorted(
+            (fmean(copy.memory_mib for copy in copies), fmean(copy.swapins for copy in copies))
+            for copies in groups
+        )
+        if means:
+            axes.plot(*zip(*means, strict=True), color=colour, marker=marker, label=label)
+            seeds = [(copy.memory_mib, copy.swapins) for copies in groups for copy in copies]
+            axes.plot(*zip(*seeds, strict=True), ".", color=colour, alpha=0.35, markersize=4)
+    axes.yaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.2)
+
+
+def draw(trials: list[Trial], path: Path) -> None:
+    grouped = score.by_workload_and_policy(trials)
+    rows = -(-len(grouped) // COLUMNS)
+    figure = Figure(figsize=(9.5, 0.8 + 2.3 * rows), layout="constrained")
+    for number, (workload, by_policy) in enumerate(grouped.items(), 1):
+        axes = figure.add_subplot(rows, COLUMNS, number)
+        _panel(axes, by_policy)
+        remark = "" if WORKLOADS[workload].recurring else " (unpredictable)"
+        axes.set_title(workload + remark, fontsize=10)
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside upper center", ncols=len(labels), frameon=False)
+    figure.supxlabel("Mean memory.current, MiB. Small dots are single seeds.", fontsize=10)
+    figure.supylabel("Pages swapped in by the application", fontsize=10)
+    with matplotlib.rc_context({"svg.hashsalt": "damond", "svg.fonttype": "none"}):
+        figure.savefig(path, metadata={"Date": None})
