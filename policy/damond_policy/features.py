@@ -2,139 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from damond_policy.arrays import Floats, Ints
-from damond_policy.history import GROUP_REACH, History, around
-from damond_policy.rhythm import LONG_AGO_S, NEVER_S
+from damond_policy.history import History, around
+from damond_policy.terms import Outlook, View
 
 _WIDE_REACH = 8
-_CREDIBLE = 0.25
-"""A rhythm with less confidence than this doesn't set `until_next`."""
-
-
-class View:
-    """A history as the features see it, with the terms that several of them share."""
-
-    def __init__(self, history: History) -> None:
-        self.history = history
-        self.count = len(history.cells)
-
-    @cached_property
-    def until_due_s(self) -> Floats:
-        return np.asarray(self.history.rhythms.due_s - self.history.time_s, np.float32)
-
-    @cached_property
-    def next_rhythm(self) -> tuple[Floats, Floats, Floats]:
-        """Time to go, period and evidence of the credible rhythm that is due first."""
-        rhythms = self.history.rhythms
-        until_s = np.where(rhythms.confidence >= _CREDIBLE, self.until_due_s, np.float32(NEVER_S))
-        # The cell's own rhythms, and then its group's if it has none.
-        until_s = until_s.reshape(len(until_s), 2, self.count)
-        soonest_s = until_s.min(axis=0)
-        of_group = soonest_s[0] >= NEVER_S
-        until_next_s = np.where(of_group, soonest_s[1], soonest_s[0])
-        known = np.flatnonzero(until_next_s < NEVER_S)
-        column = known + of_group[known] * self.count
-        slot = until_s.reshape(len(until_s), -1)[:, column].argmin(axis=0)
-        period_s, evidence = np.zeros((2, self.count), np.float32)
-        period_s[known] = rhythms.period_s[slot, column]
-        evidence[known] = rhythms.evidence[slot, column]
-        return until_next_s, period_s, evidence
-
-    @cached_property
-    def stray_rate(self) -> Floats:
-        """Of the cells, and of their groups."""
-        history = self.history
-        watched_s = np.concatenate([history.watched_s, history.watched_s])
-        return history.rhythms.stray_rate(history.time_s, slice(None), watched_s).reshape(2, -1)
-
-    @cached_property
-    def neighbors_stray_rate(self) -> Floats:
-        return around(self.stray_rate[0], GROUP_REACH) / (2 * GROUP_REACH + 1)
-
-    @cached_property
-    def silence(self) -> Floats:
-        return np.asarray(self.stray_rate[0] * self.history.idle_s, np.float32)
-
-    @cached_property
-    def persistence(self) -> Floats:
-        """The chance that old rates still hold. A silence that they can't explain says not."""
-        chance: Floats = 0.05 + 0.95 / (1 + 0.03 * np.exp(self.silence.clip(max=20)))
-        return chance
-
-    @cached_property
-    def pooled_stray_rate(self) -> Floats:
-        """A cell has few strays to go by, so its neighbours' count too, and so does ignorance."""
-        unknown = 0.1 / (self.history.watched_s + 10)
-        pooled = 0.65 * self.stray_rate[0] + 0.35 * self.neighbors_stray_rate
-        rate: Floats = pooled * self.persistence + unknown
-        return rate
-
-    @cached_property
-    def joins_share(self) -> Floats:
-        """How often a cell takes part in its group's bursts."""
-        share: Floats = (self.history.joined_bursts + 0.3) / (self.history.group_bursts + 0.5)
-        return share.clip(max=1)
-
-    @cached_property
-    def use_rate(self) -> Floats:
-        rate: Floats = self.persistence * self.history.fading_use / (self.history.fading_time_s + 1)
-        return rate
-
-    @cached_property
-    def mean_5(self) -> Floats:
-        return self.history.windows.mean(5)
-
-    @cached_property
-    def since_burst_s(self) -> Floats:
-        history = self.history
-        never = history.burst_s == LONG_AGO_S
-        return np.where(never, history.idle_s, history.time_s - history.burst_s)
-
-
-class Outlook:
-    """Some cells of a view, looking one horizon ahead."""
-
-    def __init__(self, view: View, cells: Ints | slice, horizon_s: float | Floats) -> None:
-        self.view, self.history, self.cells, self.horizon_s = view, view.history, cells, horizon_s
-
-    @cached_property
-    def rhythm_chances(self) -> Floats:
-        """Of the cells, and of their groups."""
-        columns, horizon_s = self.cells, self.horizon_s
-        if not isinstance(columns, slice):
-            columns = np.concatenate([columns, columns + self.view.count])
-        if isinstance(horizon_s, np.ndarray):
-            horizon_s = np.concatenate([horizon_s, horizon_s])
-        until_s = self.view.until_due_s[:, columns]
-        chances = self.history.rhythms.chances(until_s, columns, horizon_s)
-        own_and_group: Floats = 1 - (1 - chances).prod(axis=0).reshape(2, -1)
-        return own_and_group
-
-    def burst_chance(self) -> Floats:
-        own, group = self.rhythm_chances
-        timed = np.maximum(own, group * self.view.joins_share[self.cells])
-        chance: Floats = 1 - (1 - timed) * np.exp(-self.expected(self.view.pooled_stray_rate))
-        return chance
-
-    def expected(self, rate: Floats) -> Floats:
-        return rate[self.cells] * self.horizon_s
-
-    def in_horizons(self, time_s: Floats) -> Floats:
-        return time_s[self.cells] / self.horizon_s
-
-    def gap_due(self) -> Floats:
-        median_s = self.history.gap_median_s[self.cells]
-        ahead_s = self.view.since_burst_s[self.cells] + self.horizon_s - median_s
-        due = ahead_s / (self.history.gap_spread_s[self.cells] + 1 + 0.05 * median_s)
-        return np.where(median_s > 0, due, -NEVER_S)
-
-    def sweep_due(self) -> Floats:
-        until_s = self.history.sweep_due_s[self.cells] - self.history.time_s
-        return np.where(until_s > -3 * self.history.tick_s, until_s / self.horizon_s, NEVER_S)
 
 
 @dataclass(frozen=True)
@@ -148,6 +23,8 @@ class Feature:
     """How a decision's reason puts a value."""
     of_past: Callable[[View], Floats] | None = None
     of_outlook: Callable[[Outlook], Floats | float] | None = None
+    only_heats: bool = False
+    """Whether more of it may never lower `p_hot`. That steadies a small model's ranking."""
 
 
 def _phase(view: View) -> Floats:
@@ -302,6 +179,7 @@ FEATURES = (
         "The chance that any of the cell's rhythms brings a burst within H.",
         "one of its rhythms may bring a burst",
         of_outlook=lambda o: o.rhythm_chances[0],
+        only_heats=True,
     ),
     Feature(
         "group_chance",
@@ -309,6 +187,7 @@ FEATURES = (
         "The same for bursts that the cell's neighbours have together.",
         "its neighbours' rhythm may bring a burst",
         of_outlook=lambda o: o.rhythm_chances[1],
+        only_heats=True,
     ),
     Feature(
         "burst_chance",
@@ -316,6 +195,7 @@ FEATURES = (
         "The chance of a burst within H from all the rhythms and the strays together.",
         "a timed or irregular burst may come",
         of_outlook=Outlook.burst_chance,
+        only_heats=True,
     ),
     Feature(
         "gap_due",
@@ -337,6 +217,7 @@ FEATURES = (
         "Ticks with an access to expect within H, at the recent rate, less after a `silence`.",
         "{:.2g} accesses expected at its long-run rate",
         of_outlook=lambda o: o.expected(o.view.use_rate),
+        only_heats=True,
     ),
     Feature(
         "expected_strays",
@@ -344,6 +225,7 @@ FEATURES = (
         "Bursts that no rhythm explains, to expect within H.",
         "{:.2g} irregular bursts expected",
         of_outlook=lambda o: o.expected(o.view.stray_rate[0]),
+        only_heats=True,
     ),
     Feature(
         "neighbors_strays",
@@ -351,6 +233,7 @@ FEATURES = (
         "The mean of `expected_strays` over the cell and its neighbours.",
         "{:.2g} irregular bursts expected in each neighbour",
         of_outlook=lambda o: o.expected(o.view.neighbors_stray_rate),
+        only_heats=True,
     ),
     Feature(
         "group_strays",
@@ -358,6 +241,7 @@ FEATURES = (
         "`expected_strays` for bursts that the cell's neighbours have together.",
         "{:.2g} irregular bursts expected of its neighbours together",
         of_outlook=lambda o: o.expected(o.view.stray_rate[1]),
+        only_heats=True,
     ),
 )
 NAMES = tuple(feature.name for feature in FEATURES)

@@ -102,7 +102,7 @@ def test_stalls_settle_within_a_tight_budget():
     result = run(accesses, stall_share=budget)
     stall_share = result.refaults[600:].sum(axis=1).reshape(4, -1).mean(axis=1) * 256 * 6e-6
     assert stall_share == pytest.approx(budget, rel=0.3)
-    assert np.ptp(result.far[600:].mean(axis=1).reshape(4, -1).mean(axis=1)) < 0.1
+    assert result.far[600:].mean(axis=1).std() < 0.07
 
 
 def run_on_tier(accesses, meddle, **settings):

@@ -6,7 +6,7 @@ import lightgbm
 from pydantic import JsonValue
 
 from damond_policy.arrays import Bools, Floats
-from damond_policy.features import COLUMN, NAMES
+from damond_policy.features import COLUMN, FEATURES, NAMES
 from damond_policy.model import Model
 
 # Small, because every cell is scored at every tick and every decision is explained.
@@ -38,6 +38,8 @@ def fit(
 ) -> Model:
     """Train on the named columns of `features`. `about` goes into the manifest."""
     data = lightgbm.Dataset(features[:, [COLUMN[n] for n in names]], hot, feature_name=list(names))
-    booster = lightgbm.train({**_REPEATABLE, **parameters, "seed": seed}, data)
+    rising = [int(FEATURES[COLUMN[name]].only_heats) for name in names]
+    monotone = {"monotone_constraints": rising, "monotone_constraints_method": "intermediate"}
+    booster = lightgbm.train({**_REPEATABLE, **monotone, **parameters, "seed": seed}, data)
     training = {"rows": len(hot), "seed": seed, "parameters": dict(parameters), **(about or {})}
     return Model.of_booster(booster, training)
