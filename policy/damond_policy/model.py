@@ -99,8 +99,14 @@ class Model:
         """The log-odds that each row's cell is accessed within its horizon."""
         if not len(rows):
             return np.empty(0)
-        used = np.ascontiguousarray(rows[:, self._columns])
-        return np.asarray(self.booster.predict(used, raw_score=True, num_threads=1))
+        # Neighbouring cells often share their whole past, so each run of equal rows is scored once.
+        used = rows[:, self._columns]
+        new = np.ones(len(rows), bool)
+        (used[1:] != used[:-1]).any(axis=1, out=new[1:])
+        margins = self.booster.predict(
+            np.ascontiguousarray(used[new]), raw_score=True, num_threads=1
+        )
+        return np.asarray(margins)[new.cumsum() - 1]
 
     def predict(self, rows: Floats) -> Floats:
         """`p_hot` for each row."""

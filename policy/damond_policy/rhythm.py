@@ -183,7 +183,7 @@ class Rhythms(Stateful):
 
     def _search(self, now_s: float, tick_s: float, cells: Ints, rate: Floats) -> None:
         """Note a stray, and try its distance to each older stray as a period."""
-        age_s = (now_s - self.stray_s[:, cells]).astype(np.float32)
+        age_s = (now_s - self.stray_s.take(cells, axis=1)).astype(np.float32)
         self.stray_s[1:, cells] = self.stray_s[:-1, cells]
         self.stray_s[0, cells] = now_s
         self.stray_count[cells] = np.minimum(self.stray_count[cells] + 1, STRAYS)

@@ -35,10 +35,11 @@ class View:
         until_next_s = np.where(of_group, soonest_s[1], soonest_s[0])
         known = np.flatnonzero(until_next_s < NEVER_S)
         column = known + of_group[known] * self.count
-        slot = until_s.reshape(len(until_s), -1)[:, column].argmin(axis=0)
+        slot = until_s.reshape(len(until_s), -1).take(column, axis=1).argmin(axis=0)
+        chosen = slot * 2 * self.count + column
         period_s, evidence = np.zeros((2, self.count), np.float32)
-        period_s[known] = rhythms.period_s[slot, column]
-        evidence[known] = rhythms.evidence[slot, column]
+        period_s[known] = rhythms.period_s.take(chosen)
+        evidence[known] = rhythms.evidence.take(chosen)
         return until_next_s, period_s, evidence
 
     @cached_property
