@@ -5,6 +5,7 @@ psutil's `memory_maps` leaves out VmFlags, which alone tell locked and hugetlb m
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +22,7 @@ MIN_EXTENT_BYTES = 256 << 10
 _SMAPS = re.compile(
     rb"^([0-9a-f]+)-([0-9a-f]+) (....) \S+ \S+ (\d+).*\n"
     rb"(?:.*\n)*?Rss: +(\d+).*\n(?:.*\n)*?Anonymous: +(\d+).*\n"
-    rb"(?:.*\n)*?Swap: +(\d+).*\n(?:.*\n)*?VmFlags:(.*)",
+    rb"(?:.*\n)*?Swap: +(\d+).*\n(?:.*\n)*?VmFlags:(.*)\n",
     re.MULTILINE,
 )
 
@@ -36,10 +37,22 @@ class Survey:
     """Memory that can't be moved, by cause: `shared`, `locked` or `hugetlb`."""
 
 
+def _mappings(process: Process) -> Iterator[re.Match[bytes]]:
+    """Streamed, since smaps takes a kilobyte for each of up to 65,000 mappings."""
+    text = b""
+    with process.open("smaps") as stream:
+        while part := stream.read(1 << 16):
+            text, done = text + part, 0
+            for match in _SMAPS.finditer(text):
+                done = match.end()
+                yield match
+            text = text[done:]
+
+
 def survey(process: Process) -> Survey:
     """Walk the whole address space. The cost grows with the memory in use."""
     found, skipped = [ranges.from_pairs([])], Counter[str]()
-    for match in _SMAPS.finditer(process.read("smaps")):
+    for match in _mappings(process):
         first, last, permissions, inode, resident, anonymous, swapped, flags = match.groups()
         start, end = int(first, 16), int(last, 16)
         used_bytes = (int(anonymous) + int(swapped)) * 1024

@@ -4,7 +4,7 @@ import errno
 import os
 import select
 import weakref
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from damond.kernel import files
 
@@ -71,14 +71,16 @@ class Process:
         if not self.alive():
             raise self._gone()
 
-    def read(self, name: str) -> bytes:
-        """A whole file of /proc/PID."""
+    def open(self, name: str) -> BinaryIO:
+        """A file of /proc/PID, unbuffered."""
         try:
-            file = os.open(name, os.O_RDONLY, dir_fd=self._folder)
+            return os.fdopen(os.open(name, os.O_RDONLY, dir_fd=self._folder), "rb", buffering=0)
         except FileNotFoundError:
             raise self._gone() from None
-        with os.fdopen(file, "rb", buffering=0) as stream:
-            return stream.readall()
+
+    def read(self, name: str) -> bytes:
+        with self.open(name) as stream:
+            return stream.read()
 
     def _stat(self) -> list[bytes]:
         return self.read("stat").rpartition(b")")[2].split()

@@ -93,6 +93,7 @@ class Daemon:
         self._watcher.hold(bool(targets))
         self._config = self._first_config = config
         folder = stack.enter_context(closing(StateFolder(config.state_dir)))
+        folder.remove_histories_of_earlier_boots()
         self._services = Services(
             journal,
             Controls(folder, journal),
@@ -131,7 +132,7 @@ class Daemon:
             taking = bool(targets) and not self._watcher.holding
             warnings = checks.require(self._borrowed, moving=False) if taking else []
             self._watcher.hold(bool(targets))
-        except DamondError as error:
+        except (DamondError, OSError) as error:
             self._config_problem = f"the new configuration was refused, so the old holds: {error}"
             self._services.journal.note("config_refused", self._config_problem)
         else:

@@ -1,6 +1,8 @@
 """What to watch: the configuration's targets, or the one that the command line names."""
 
+import os
 import re
+import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -98,7 +100,9 @@ class Selection:
         if self.child is None:
             return 0
         if signal_number:
-            self.child.send_signal(signal_number)
+            # A terminal's Ctrl-C has reached the command already, and a second may force it.
+            if not (signal_number == signal.SIGINT and os.isatty(0)):
+                self.child.send_signal(signal_number)
         elif self.child.poll() is None:
             say(f"the command is still running, as pid {self.child.pid}")
             return 0

@@ -5,10 +5,12 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import numpy as np
+import psutil
 import pydantic
 
 from damond.kernel.ownership import boot_id
@@ -101,6 +103,13 @@ class StateFolder:
         except _DAMAGE:
             raise InputError(f"{path} is damaged, or from a newer damond") from None
         return (header, state) if header.boot_id == boot_id() else None
+
+    def remove_histories_of_earlier_boots(self) -> None:
+        """Their processes are gone, and a target from the command line is never asked for again."""
+        with suppress(OSError):
+            for path in self.path.glob("*.history.npz"):
+                if path.stat().st_mtime < psutil.boot_time():
+                    path.unlink()
 
     def remove_history(self, target: str) -> None:
         self._writer.submit((self.path / f"{target}.history.npz").unlink, missing_ok=True)

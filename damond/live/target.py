@@ -164,7 +164,8 @@ class Target:
         `known` says that the target's processes have been looked for.
         """
         members = self.census.members.values()
-        if known and not any(len(member.survey.extents) for member in members):
+        untouched = self.config.dry_run and not self.tier.moved_bytes["pageout"]
+        if untouched or (known and not any(len(member.survey.extents) for member in members)):
             self.services.controls.restored(self.name)
         elif self.watched is None or self._origin_s is None:
             return

@@ -12,6 +12,7 @@ from damond.traces import open_trace
 from damond_policy.engine import Engine
 from damond_policy.model import Model
 from damond_policy.reasons import explain
+from damond_policy.settings import Settings
 from tests.live.daemon.rig import MIB, PAGE, kdamonds, swapped_pages, until
 
 PERIOD_S = 25
@@ -116,9 +117,16 @@ def test_status_agrees_with_the_cgroup(run):
 
 
 def test_the_data_is_intact_and_reading_it_all_is_measured_as_a_stall(run):
+    before = run.daemon.target()
     assert run.ask("debug", "digest") == run.digest
-    until(lambda: run.daemon.target().refaulted_bytes_total > 48 * MIB)
-    assert run.daemon.target().stall_s_total > 0.05
+    run.daemon.pass_ticks(3)
+    after = run.daemon.target()
+    refaulted_bytes = after.refaulted_bytes_total - before.refaulted_bytes_total
+    # The rest of the idle value may have been prefetched ahead of the scan.
+    assert refaulted_bytes + after.prefetched_bytes_total - before.prefetched_bytes_total > 56 * MIB
+    # More than the estimate for an unmeasured stall, so the kernel's accounting is being read.
+    estimate_s = refaulted_bytes / PAGE * Settings().page_cost_s
+    assert after.stall_s_total - before.stall_s_total > 1.1 * estimate_s > 0
 
 
 def test_the_targets_exit_ends_the_daemon_cleanly(run):

@@ -2,12 +2,11 @@
 
 import pytest
 
+from damond.kernel.memory import Memory
 from tests.live.daemon.rig import MIB, until
 
 
-@pytest.mark.parametrize(("mglru", "limit"), [("y", "memory.high"), ("n", "memory.max")])
-def test_under_a_limit_cold_memory_makes_room_and_recurring_memory_stays(rig, daemon, mglru, limit):
-    rig.set("/sys/kernel/mm/lru_gen/enabled", mglru)
+def settled_target(rig, daemon):
     puppet = rig.puppet(recurring=16, cold=64)
     puppet.repeat("recurring", 4)
     # With nothing to save, only a shortage makes damond page out.
@@ -15,6 +14,13 @@ def test_under_a_limit_cold_memory_makes_room_and_recurring_memory_stays(rig, da
     until(lambda: daemon.target().state == "active")
     daemon.pass_ticks(4)
     assert puppet.far("cold") == 0
+    return puppet
+
+
+@pytest.mark.parametrize(("mglru", "limit"), [("y", "memory.high"), ("n", "memory.max")])
+def test_under_a_limit_cold_memory_makes_room_and_recurring_memory_stays(rig, daemon, mglru, limit):
+    rig.set("/sys/kernel/mm/lru_gen/enabled", mglru)
+    puppet = settled_target(rig, daemon)
     cgroup = puppet.cgroup
 
     for _ in range(6):
@@ -41,3 +47,18 @@ def test_under_a_limit_cold_memory_makes_room_and_recurring_memory_stays(rig, da
     until(lambda: daemon.target().state == "paused")
     daemon.control("resume")
     assert (puppet.far("cold"), puppet.damaged()) == (0, [])
+
+
+def test_when_a_neighbour_squeezes_the_host_cold_memory_makes_room(rig, daemon):
+    """It comes last because it empties the page cache."""
+    puppet, neighbour = settled_target(rig, daemon), rig.puppet()
+    for step in range(100):
+        if (room_mib := int(Memory().room_bytes([]) / MIB)) < -16:
+            break
+        mib = max(room_mib // 2, 16)
+        neighbour.allocate(str(step), mib, locked=True, stride_mib=mib)
+    until(lambda: puppet.far("cold") > 0.2)
+    assert puppet.far("recurring") == 0
+    assert daemon.target().paged_out_bytes_total > 8 * MIB
+    neighbour.end()
+    assert puppet.damaged() == []
