@@ -1,10 +1,11 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from damond_policy.cells import Cells
-from damond_policy.features import NAMES, Features
+from damond_policy.features import FEATURES, NAMES, Features
 from damond_policy.history import History
 from damond_policy.observation import Observation
 from damond_policy.rhythm import NEVER_S
@@ -115,3 +116,9 @@ def test_some_rows_equal_the_same_rows_of_all_and_are_finite(seed):
         assert np.isfinite(whole).all()
         some = features.rows(np.full(len(cells), 7, np.float32), cells)
         np.testing.assert_allclose(some, whole[cells], rtol=1e-5, atol=1e-6)
+
+
+def test_the_manual_lists_each_feature_as_it_is_declared():
+    manual = (Path(__file__).parents[2] / "docs" / "policy.md").read_text()
+    table = "".join(f"| `{f.name}` | {f.unit} | {f.meaning} |\n" for f in FEATURES)
+    assert manual.endswith("|---|\n" + table)
