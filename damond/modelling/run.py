@@ -44,6 +44,7 @@ class Request:
 
 def run(request: Request) -> None:
     options, out, inputs = request.options, request.out, [*request.traces, *request.tests]
+    embedded = Model.load()
     with ExitStack() as stack:
         pages, draft = _open_outputs(request, inputs, stack)
         progress = stack.enter_context(terminal.progress())
@@ -70,7 +71,7 @@ def run(request: Request) -> None:
         ]
         comparison: list[Block] = []
         if out and draft:
-            trained = training.finish(known, Model.load())
+            trained = training.finish(known, embedded)
             trained.save(draft)
             details += importance_blocks(trained.explanation)
             details += dependence_blocks(trained.explanation.dependence)

@@ -9,9 +9,13 @@ from typer.testing import CliRunner
 
 from bench.traces import as_text, synthetic
 from damond.cli.main import app
+from damond.modelling import run
 from damond_policy.errors import InputError
 from damond_policy.features import NAMES
 from damond_policy.model import Model
+from damond_policy.training import pipeline
+from damond_policy.training.fit import fit
+from damond_policy.training.verdict import Replay, Replayed
 
 HOSTILE = "<script>[red]\x1b.txt"
 FEW = "--features=since_last,phase,until_next"
@@ -50,6 +54,16 @@ def test_train_writes_a_model_with_dated_reports_that_hold_no_address(trained):
         assert stored["rows"] > 0
         assert stored[name]
         assert not re.search(r'0x7f|"start"', text)
+
+
+def test_a_model_that_passes_every_check_is_recommended(trace, tmp_path, monkeypatch):
+    rows = pipeline.simulated_rows(0).at_most(5000)
+    poor = fit(rows.features, rows.hot, names=["mean_100"])
+    halved = Replay("a", 60, 1, Replayed(0.6, 500, 9000), Replayed(0.6, 1000, 9000))
+    monkeypatch.setattr(Model, "load", lambda: poor)
+    monkeypatch.setattr(pipeline, "replay", lambda *_: halved)
+    monkeypatch.setattr(run, "as_html", lambda *_: b"")
+    assert "Use the new model" in damond("train", trace, "--out", tmp_path / "m", "--no-simulator")
 
 
 def test_the_page_is_private_self_contained_and_escaped(trained):
