@@ -37,6 +37,8 @@ def _state(target: Target, watching: bool) -> tuple[State, str | None]:
         return "warming_up", None
     if target.config.settings.save_share is None and target.engine.planner.stall_budget.spent:
         return "held", "stalls have passed the budget"
+    if target.engine.planner.blind:
+        return "held", "most ticks are missed; give damond more CPU"
     return "active", target.census.problem
 
 

@@ -1,5 +1,7 @@
 """Everything remembered about a target's cells, updated one observation at a time."""
 
+import math
+
 import numpy as np
 
 from damond_policy.arrays import Bools, Floats, Ints
@@ -15,7 +17,7 @@ GROUP_REACH = 3
 
 _GROUP_QUORUM = 3
 _BURST_GAP_S = 2.5
-_MEMORY_S = 900.0
+_MEMORY_S, _WATCH_MEMORY_S = 900.0, 30.0
 _KEPT_PER_BURST = 0.9
 _SWEEP_STRIDES = np.array([-8, -3, -1, 1, 3, 8])[:, None]
 _SWEEP_AHEAD = np.arange(1, 17)[:, None]
@@ -41,6 +43,8 @@ class History(Stateful):
         self.cells = Cells.uniform(0)
         self.time_s = LONG_AGO_S
         self.tick_s = 1.0
+        self.watched_share = 1.0
+        """Of the last half minute or so."""
         self.windows = Windows()
         self.rhythms = Rhythms()
         self.accesses = self.per_cell("accesses", 0, np.float32)
@@ -65,6 +69,10 @@ class History(Stateful):
         now_s, covered_s = observation.time_s, observation.covered_s
         if now_s - self.time_s > covered_s + 0.5 * self.tick_s:
             self.rhythms.skip(now_s - covered_s + self.tick_s)
+        if self.windows.ticks and now_s > self.time_s:
+            elapsed_s = now_s - self.time_s
+            weight = -math.expm1(-elapsed_s / _WATCH_MEMORY_S)
+            self.watched_share += weight * (min(covered_s / elapsed_s, 1) - self.watched_share)
         if covered_s > 0:
             self.tick_s += (covered_s - self.tick_s) / min(self.windows.ticks + 1, 10)
         self.time_s = now_s

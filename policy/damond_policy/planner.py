@@ -1,6 +1,7 @@
 """From scores to a plan: the half of the engine that holds the budget and knows what is far."""
 
 import math
+from dataclasses import replace
 
 from damond_policy.arrays import Floats
 from damond_policy.budget import SaveGoal, StallBudget
@@ -12,6 +13,8 @@ from damond_policy.settings import Settings
 from damond_policy.stateful import Stateful
 from damond_policy.tier import SimulatedTier
 
+_BLIND, _SEES_AGAIN = 0.5, 0.6
+
 
 class Planner(Stateful):
     """Turns each of a target's predictions into a plan. Several may share one predictor."""
@@ -22,6 +25,7 @@ class Planner(Stateful):
         self.stall_budget = StallBudget()
         self.save_goal = SaveGoal()
         self.decider = Decider()
+        self.blind = False
 
     def step(self, prediction: Prediction, settings: Settings) -> Plan:
         """Decide what to move before the next tick."""
@@ -32,6 +36,9 @@ class Planner(Stateful):
         tier = observation.feedback or self.simulated_tier.observe(
             observation, settings.page_cost_s
         )
+        sight_notice = self._check_sight(prediction.history.watched_share)
+        if self.blind:
+            tier = replace(tier, may_page_out=False)
         notice = None
         if settings.save_share is None:
             limits, notice = self._within_budget(observation.covered_s, tier, settings.stall_share)
@@ -53,8 +60,18 @@ class Planner(Stateful):
             refresh,
             by_idle_age=prediction.p_within is None,
             short_of_room=short_of_room,
-            notices=tuple(filter(None, (prediction.notice, notice))),
+            notices=tuple(filter(None, (prediction.notice, sight_notice, notice))),
         )
+
+    def _check_sight(self, watched_share: float) -> Notice | None:
+        """With most ticks missed, bursts go unseen and prefetches come late."""
+        blind = watched_share < (_SEES_AGAIN if self.blind else _BLIND)
+        if blind == self.blind:
+            return None
+        self.blind = blind
+        if blind:
+            return Notice("missing_ticks", "paging out stops: most of the time goes unwatched")
+        return Notice("keeping_time", "paging out resumes: ticks arrive again")
 
     def _within_budget(
         self, elapsed_s: float, tier: Feedback, share: float

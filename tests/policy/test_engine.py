@@ -132,6 +132,16 @@ def test_nothing_is_paged_out_while_that_is_held_back():
     assert not any(len(plan.pageout) for plan in plans)
 
 
+def test_nothing_is_paged_out_while_most_ticks_are_missed():
+    engine, ticks = Engine(model(), Settings(save_share=0.9)), observations(block(700, 8))
+    starved = [engine.step(observation) for observation in ticks[:600:5]]
+    assert not any(len(plan.pageout) for plan in starved)
+    fed = [engine.step(observation) for observation in ticks[600:]]
+    assert any(len(plan.pageout) for plan in fed)
+    events = [notice.event for plan in starved + fed for notice in plan.notices]
+    assert events == ["missing_ticks", "keeping_time"]
+
+
 def test_a_range_that_comes_straight_back_unseen_backs_off():
     plans = run_on_tier(block(900, 4), lambda _, far: far.fill(0))
     waits = np.diff([tick for tick, plan in enumerate(plans) if 0 in plan.pageout])
