@@ -40,9 +40,9 @@ def _recorded(path: Path) -> Rows:
         return sample((tick.observation for tick in trace), RECORDING_ROWS, SEED, share=0.2)
 
 
-def build(without: str | None = None) -> Model:
-    """The default model, or one that has seen no recording of the program `without`."""
-    traces = [path for path in CORPUS if program(path) != without]
+def build(*without: str) -> Model:
+    """The default model, or one that has seen no recording of the programs `without`."""
+    traces = [path for path in CORPUS if program(path) not in without]
     rows = Rows.join([_simulated(), *map(_recorded, traces)])
     about = {"simulated_programs": PROGRAMS, "recordings": ", ".join(t.name for t in traces)}
     return fit(rows.features, rows.hot, seed=SEED, about=about)  # type: ignore[arg-type]

@@ -11,7 +11,7 @@ class Notice:
     """A change of the engine's own mode, for the audit log."""
 
     event: str
-    """`fallback`, `recovered`, `over_budget` or `within_budget`."""
+    """`fallback`, `over_budget` and `missing_ticks` each have an event that ends them."""
     reason: str
 
 
