@@ -17,6 +17,9 @@ _MIN_BUDGET = 256
 _CELLS_PER_REGION = 3
 # Regions that stood for this many ticks are pinned, not adaptive.
 _PINNED_TICKS = 30
+# Adaptive regions rest too, for minutes: DAMON splits none while it has over half its maximum.
+# Each switch between them and the grid would lose history, so this many moves in a row are final.
+_ADAPTIVE_TICKS = 10
 _FORGET_TICKS = 120
 _BLUR = 4
 # A new layout costs the engine a copy of its history, so refinements are rationed.
@@ -43,6 +46,7 @@ class Projector:
     def __init__(self) -> None:
         self._layout = b""
         self._stood_ticks = _PINNED_TICKS
+        self._moved_ticks = 0
         self._pinned: Cells | None = None
         self._pinned_layout = b""
         self._grid = _Grid()
@@ -52,6 +56,8 @@ class Projector:
 
         In each snapshot a cell takes the highest count among the regions that overlap it.
         """
+        if self._moved_ticks >= _ADAPTIVE_TICKS:
+            return self._grid.project(snapshots)
         layouts = [_layout_of(each) for each in snapshots]
         had_stood = self._stood_ticks >= _PINNED_TICKS
         steady = all(layout == self._layout for layout in layouts)
@@ -71,7 +77,7 @@ class Projector:
                 if counts is not None:
                     self._pinned, self._pinned_layout = cells, _layout_of(fullest)
                     return cells, counts
-        self._pinned = None
+        self._pinned, self._moved_ticks = None, 0 if steady else self._moved_ticks + 1
         return self._grid.project(snapshots)
 
 

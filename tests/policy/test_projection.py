@@ -41,6 +41,13 @@ def test_regions_that_come_to_rest_become_the_cells():
     assert cells.end.tolist() == [7 * MIB, 9 * MIB]
 
 
+def test_regions_that_kept_moving_stay_on_the_grid_while_they_rest():
+    projector, rng = Projector(), np.random.default_rng(0)
+    for snapshot in [adaptive(rng) for _ in range(100)]:
+        grid, _ = projector.project([snapshot])
+    assert all(projector.project([snapshot])[0] is grid for _ in range(100))
+
+
 def test_adaptive_regions_settle_on_a_grid_that_they_can_resolve():
     projector, rng = Projector(), np.random.default_rng(0)
     layouts = [projector.project([adaptive(rng)])[0] for _ in range(300)]
