@@ -1,6 +1,7 @@
 """`damond replay`."""
 
 from contextlib import ExitStack, closing
+from os.path import realpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -68,7 +69,7 @@ def command(
         raise InputError("--as-recorded takes its goal and horizon from the recording.")
     if several and (audit or html):
         raise InputError("--audit and --html are about one trace, replayed on this machine.")
-    if audit and html and audit.resolve() == html.resolve():
+    if audit and html and realpath(audit) == realpath(html):
         raise InputError("--audit and --html name the same file.")
     if page_cost and page_cost > _MAX_PAGE_COST_S:
         raise InputError("--page-cost is the stall of one 4 KiB page: write it like 6us.")
