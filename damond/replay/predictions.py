@@ -37,7 +37,8 @@ def predictions(
         space, columns = latest.get(tick.source, answer)
         for time_s in tick.snapshot_times_s[:-1]:
             yield Rows(tick.source, space, time_s, columns)
-        space, columns = latest[tick.source] = answer
+        if not tick.cut_short:
+            space, columns = latest[tick.source] = answer
         yield Rows(tick.source, space, tick.snapshot_times_s[-1], columns)
 
 

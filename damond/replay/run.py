@@ -54,7 +54,8 @@ def replay(
                 raise InputError(f"{trace.name} has more than {MAX_SOURCES:,} targets.")
             sources[tick.source] = _begin(trace, tick, options, model, picture_for(tick.source))
         plan = sources[tick.source].step(tick)
-        for listener in listeners:
+        # Had the trace gone on, nothing would have been decided at this moment.
+        for listener in () if tick.cut_short else listeners:
             listener(tick.source, plan)
     remarks = ["Part of the live run used another model, so its decisions differ there."]
     return _result(trace, sources, options, model, remarks if other_model else [])
@@ -84,12 +85,23 @@ def _result(
         name: _figures(Comparison([row], page_cost_s), sources[name].account.untouched_bytes)
         for name, row in rows.items()
     }
-    whole = Comparison(list(rows.values()), page_cost_s)
-    figures = _figures(whole, sum(each.untouched_bytes for each in targets.values()))
+    whole = Comparison(list(rows.values()), page_cost_s, trace.stretch)
+    untouched = sum(each.untouched_bytes * each.scored_s for each in targets.values())
+    figures = _figures(whole, round(untouched / (whole.scored_s or 1)))
     longest = max(sources.values(), key=lambda source: source.watched_s)
     settings = longest.engine.settings.model_copy(update={"page_cost_s": page_cost_s})
     watched_s = sum(source.watched_s for source in sources.values())
     by_idle_age = sum(source.by_idle_age_s for source in sources.values()) / (watched_s or 1)
+    ramp = verdict.ramp_remarks(targets.values(), settings) if trace.can_judge else []
+    judged = verdict.judge(figures, settings, trace.can_judge, options.model_folder)
+    if ramp and judged.code != "helps":
+        judged = verdict.judge(figures, settings, False, options.model_folder)
+    remarks = trace.remarks + remarks + ramp
+    if not trace.residency_known:
+        remarks += verdict.untouched_remarks(figures)
+    if judged.code != "cannot_judge":
+        overspent = any(source.overspent for source in sources.values())
+        remarks += verdict.remarks(figures, targets.values(), settings, by_idle_age, overspent)
     return Result(
         **vars(figures),
         trace=trace.name,
@@ -99,8 +111,8 @@ def _result(
         settings=settings.model_dump(),
         model_sha256=model.manifest.sha256,
         live=whole.live(),
-        remarks=trace.remarks + remarks + verdict.remarks(figures, settings, trace, by_idle_age),
-        verdict=verdict.judge(figures, settings, trace.can_judge, options.model_folder),
+        remarks=remarks,
+        verdict=judged,
         targets=targets,
         curves=whole.curves(),
     )

@@ -27,6 +27,7 @@ class Source:
         ]
         self.account = Account(1 + len(self._others), self.engine.settings.horizon_s, picture)
         self.by_idle_age_s = self.watched_s = 0.0
+        self.overspent = False
 
     def step(self, tick: Tick) -> Plan:
         """Decide and account for one tick."""
@@ -41,6 +42,7 @@ class Source:
         self.account.add(tick.observation, [plan, *others])
         self.watched_s += seen.covered_s
         self.by_idle_age_s += seen.covered_s * plan.by_idle_age
+        self.overspent |= any(each.event == "over_budget" for each in plan.notices)
         return plan
 
     def _follow_settings(self, tick: Tick) -> None:

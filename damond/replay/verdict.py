@@ -2,14 +2,16 @@
 
 import json
 import math
+from collections.abc import Iterable
 from pathlib import Path
 
 from damond.config.tunables import settings_as_toml, show
 from damond.replay.result import Figures, Verdict
 from damond.text import printable
-from damond.traces import Trace
 from damond.units import format_duration, format_share, format_size
+from damond_policy.replay.account import WARMUP_SHARE
 from damond_policy.settings import Settings
+from damond_policy.tier import PAGE_BYTES
 
 _WORTH_SAVING = 0.02
 _BETTER, _WORSE = 1.2, 0.9
@@ -17,6 +19,7 @@ _BETTER, _WORSE = 1.2, 0.9
 _NEGLIGIBLE_PER_MIN = 0.001
 _MISSED_GOAL = 0.03
 _NOTABLE = 0.1
+_USED_UP = 0.8
 
 
 def percent(share: float) -> str:
@@ -56,7 +59,7 @@ def judge(figures: Figures, settings: Settings, can_judge: bool, model: Path | N
             "Use that, or fit a model to this workload with `damond train`."
         )
         return Verdict("worse", text, "")
-    why = "little of what comes back can be foreseen" if matters else "almost nothing comes back"
+    why = "little of what came back was foreseen" if matters else "almost nothing comes back"
     text = (
         f"damond would not help more than a simple rule: it would save {saves}, and {rule} "
         f"does about as well, because {why}. {stalls}"
@@ -99,26 +102,62 @@ def untouched_remark(untouched_bytes: int, monitored_bytes: int) -> str:
     )
 
 
-def remarks(figures: Figures, settings: Settings, trace: Trace, by_idle_age: float) -> list[str]:
-    """What qualifies the figures. `by_idle_age` is the share of the time spent in fallback."""
+def untouched_remarks(figures: Figures) -> list[str]:
+    sizes = figures.untouched_bytes, figures.monitored_bytes
+    return [untouched_remark(*sizes)] if sizes[0] >= _NOTABLE * sizes[1] > 0 else []
+
+
+def ramp_remarks(targets: Iterable[Figures], settings: Settings) -> list[str]:
+    """Says so if a target is too large to be paged out before its scored time begins."""
+    largest = max(targets, key=lambda each: each.policies["oracle"].saved_bytes)
+    idle_bytes = largest.policies["oracle"].saved_bytes
+    if settings.save_share is not None:
+        idle_bytes = min(idle_bytes, round(settings.save_share * largest.monitored_bytes))
+    moving_s = idle_bytes / settings.move_bytes_per_s
+    enough_s = (settings.warmup_s + moving_s) / WARMUP_SHARE
+    if moving_s <= _NOTABLE * largest.scored_s or enough_s <= largest.scored_s / (1 - WARMUP_SHARE):
+        return []
+    return [
+        f"Paging out {format_size(idle_bytes)} takes {format_duration(moving_s)} at the cap of "
+        f"{show('move_bytes_per_s', settings.move_bytes_per_s)}, which the warm-up is too short "
+        f"for, so damond's saving is understated. Record at least {format_duration(enough_s)}."
+    ]
+
+
+def remarks(
+    figures: Figures,
+    targets: Iterable[Figures],
+    settings: Settings,
+    by_idle_age: float,
+    overspent: bool,
+) -> list[str]:
+    """What qualifies a verdict.
+
+    `by_idle_age` is the share of the time spent in fallback, and `overspent` whether a stall budget
+    ever ran out.
+    """
     found, own, goal = [], figures.policies["damond"], settings.save_share
-    if (
-        not trace.residency_known
-        and figures.untouched_bytes >= _NOTABLE * figures.monitored_bytes > 0
-    ):
-        found.append(untouched_remark(figures.untouched_bytes, figures.monitored_bytes))
-    if goal is not None and trace.can_judge and abs(own.saved_share - goal) > _MISSED_GOAL:
+    if goal is not None and abs(own.saved_share - goal) > _MISSED_GOAL:
         found.append(
             f"damond saved {percent(own.saved_share)}, not the {format_share(goal)} asked for. "
             "The baselines are compared at what it saved."
         )
-    if goal is None or own.saved_share < goal - _MISSED_GOAL:
-        movable_bytes = settings.move_bytes_per_s * figures.scored_s
-        if figures.scored_s and own.pageout_bytes + own.prefetch_bytes > 0.8 * movable_bytes:
-            rate = show("move_bytes_per_s", settings.move_bytes_per_s)
-            found.append(f"The cap of {rate} on moved memory held the saving back.")
-    lru_bytes = figures.policies["lru"].refault_bytes
-    if trace.can_judge and lru_bytes < _WORSE * own.refault_bytes and _matters(figures):
+    if (goal is None or own.saved_share < goal - _MISSED_GOAL) and any(
+        _moved_bytes_per_s(each) > _USED_UP * settings.move_bytes_per_s for each in targets
+    ):
+        rate = show("move_bytes_per_s", settings.move_bytes_per_s)
+        found.append(f"The cap of {rate} on moved memory held the saving back.")
+    if (
+        goal is None
+        and (overspent or own.stall_share > _USED_UP * settings.stall_share)
+        and own.saved_share < figures.policies["oracle"].saved_share / 2
+    ):
+        allowed_bytes = 60 * settings.stall_share / settings.page_cost_s * PAGE_BYTES
+        found.append(
+            f"The stall budget held the saving back: it allows a target "
+            f"{format_size(allowed_bytes)} of refaults a minute. Try --stall-budget or --save."
+        )
+    if figures.policies["lru"].refault_bytes < _WORSE * own.refault_bytes and _matters(figures):
         found.append("LRU at a fixed size, as under memory.high, refaults less than damond here.")
     if by_idle_age >= _NOTABLE:
         found.append(
@@ -126,3 +165,8 @@ def remarks(figures: Figures, settings: Settings, trace: Trace, by_idle_age: flo
             "age decided. `damond train` fits a model to a workload."
         )
     return found
+
+
+def _moved_bytes_per_s(figures: Figures) -> float:
+    own = figures.policies["damond"]
+    return (own.pageout_bytes + own.prefetch_bytes) / (figures.scored_s or 1)

@@ -27,6 +27,7 @@ class Survey:
         self.snapshots = 0
         self.rows = 0
         self._sources: dict[str, _Source] = {}
+        self._spans_s: dict[str, tuple[float, float]] = {}
         self._gaps = 0
         self._missing_s = 0.0
         self._longest_gap_s = 0.0
@@ -35,9 +36,20 @@ class Survey:
 
     @property
     def duration_s(self) -> float:
-        return max((source.time_s for source in self._sources.values()), default=0.0)
+        return float(np.ptp(list(self._spans_s.values()) or 0))
 
-    def see_snapshot(self, snapshot: Snapshot) -> None:
+    @property
+    def stretch(self) -> float:
+        longest_s, union_s, reached_s = 0.0, 0.0, -np.inf
+        for first_s, last_s in sorted(self._spans_s.values()):
+            longest_s = max(longest_s, last_s - first_s)
+            union_s += max(last_s - max(first_s, reached_s), 0)
+            reached_s = max(reached_s, last_s)
+        return union_s / longest_s if longest_s else 1.0
+
+    def see_snapshot(self, snapshot: Snapshot, time_s: float) -> None:
+        """`time_s` is on a clock that all sources share."""
+        self._spans_s[snapshot.source] = self._spans_s.get(snapshot.source, (time_s,))[0], time_s
         self.snapshots += 1
         self.rows += len(snapshot.start)
         if len(snapshot.end):
@@ -64,14 +76,17 @@ class Survey:
         remarks = []
         if longest.covered_s < _ENOUGH_S:
             held = "one snapshot" if self.snapshots == 1 else format_duration(longest.covered_s)
+            if self.duration_s > max(2 * longest.covered_s, _ENOUGH_S):
+                held += f" of {format_duration(self.duration_s)}, because of gaps or restarts"
             remarks.append(
                 f"The trace is too short to judge: it covers {held}. "
                 "Record at least 15 minutes, and several rounds of each recurring job."
             )
         if adaptive and regions < _ENOUGH_REGIONS:
             remarks.append(
-                f"The trace is too coarse to judge well: it has about {regions:.0f} regions, so "
-                "hot and cold memory blur. Use `damond record`, or raise min_nr_regions to 200."
+                f"The trace is too coarse to judge well: it has about {regions:.0f} "
+                f"region{'s' * (round(regions) != 1)}, so hot and cold memory blur. "
+                "Use `damond record`, or raise min_nr_regions to 200."
             )
         if interval_s > _SLOW_S:
             remarks.append(

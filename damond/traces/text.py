@@ -79,7 +79,11 @@ class TextParser:
             snapshots = self._parse(Block(rest, b"\n"))
         elif b"kdamond" in rest or b"damon_aggregated" in rest:
             self.remarks.cut_off(f"line {line:,}")
+        ended_s = max((each.time_s for each in self._sources.values()), default=0)
         for task, partial in self._partial.items():
+            if partial.time_s < ended_s - _CLOCK_SKEW_S:
+                self._note_incomplete(partial)
+                continue
             self.remarks.cut_off(f"line {line - (not rest):,}")
             source = self._source_of.get((task, partial.target))
             if source and source.continued_by(partial.target, partial.time_s):
@@ -151,11 +155,7 @@ class TextParser:
             same = (partial.target, partial.nr_regions) == (target, nr_regions)
             if same and rows.start.item(row) >= partial.end:
                 return partial
-            self.remarks.add(
-                "incomplete",
-                f"The snapshot at line {partial.line:,} has only {partial.count:,} of its "
-                f"{partial.nr_regions:,} regions and was dropped: events were lost or damaged.",
-            )
+            self._note_incomplete(partial)
         line, end = self._line + rows.line.item(row), rows.event_at.item(row)
         if nr_regions > MAX_REGIONS:
             raise too_many_regions(f"line {line:,}")
@@ -170,6 +170,13 @@ class TextParser:
         time_s = float(time[1]) if time[1] else int(time[2]) / 1e6
         partial = self._partial[task] = _Partial(target, nr_regions, time_s, line)
         return partial
+
+    def _note_incomplete(self, partial: _Partial) -> None:
+        self.remarks.add(
+            "incomplete",
+            f"The snapshot at line {partial.line:,} has only {partial.count:,} of its "
+            f"{partial.nr_regions:,} regions and was dropped: events were lost or damaged.",
+        )
 
     def _complete(self, task: str, whole: _Partial) -> list[Snapshot]:
         source = self._source_of.get((task, whole.target)) or self._place(task, whole)

@@ -1,7 +1,7 @@
 """From snapshots at any rate to the engine's ticks of about a second."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median_low
 
 import numpy as np
@@ -35,6 +35,8 @@ class Tick:
     model_checksum: str | None = None
     state: dict[str, np.ndarray] | None = None
     """In a recording, on a source's first tick: what the live engine was restored from."""
+    cut_short: bool = False
+    """The trace ended before this tick was due."""
 
 
 class Ticker:
@@ -51,7 +53,8 @@ class Ticker:
 
     def finish(self) -> list[Tick]:
         """The last, short tick of each source that has one."""
-        return [tick for source in self._sources.values() for tick in source.flush()]
+        sources = self._sources.values()
+        return [replace(tick, cut_short=True) for source in sources for tick in source.flush()]
 
 
 class _Source:

@@ -47,8 +47,8 @@ class Trace:
         self._size_bytes = self._read_bytes = 0
         self._started = False
         with self._errors(), ExitStack() as stack:
-            if piped and sys.stdin.isatty():
-                raise TraceError("this is a terminal. Pipe a trace in, or name a file.")
+            if piped and (sys.stdin is None or sys.stdin.isatty()):
+                raise TraceError("it is a terminal, or closed. Pipe a trace in, or name a file.")
             file = sys.stdin.buffer if piped else stack.enter_context(path.open("rb"))
             self._open(cast(BufferedIOBase, file), stack)
             self._exit = stack.pop_all()
@@ -89,8 +89,13 @@ class Trace:
 
     @property
     def duration_s(self) -> float:
-        """From the first snapshot to the last, of the source that lasts longest."""
+        """From the first snapshot to the last."""
         return self._survey.duration_s
+
+    @property
+    def stretch(self) -> float:
+        """The time that has any source, over the longest source's: 2 if one restarted halfway."""
+        return self._survey.stretch
 
     @property
     def residency_known(self) -> bool:
@@ -155,7 +160,7 @@ class Trace:
 
     def _counted_snapshots(self) -> Iterator[Snapshot]:
         for snapshot in self._snapshots:
-            self._survey.see_snapshot(snapshot)
+            self._survey.see_snapshot(snapshot, snapshot.time_s)
             yield snapshot
 
     def _projected_ticks(self) -> Iterator[Tick]:
@@ -165,8 +170,13 @@ class Trace:
         yield from ticker.finish()
 
     def _recorded_ticks(self) -> Iterator[Tick]:
+        # Each target has a clock of its own, but ticks were written as they came.
+        shifts_s, now_s = dict[str, float](), 0.0
         for tick in self._recording or ():
-            self._survey.see_snapshot(_as_snapshot(tick))
+            time_s = tick.observation.time_s
+            time_s += shifts_s.setdefault(tick.source, now_s - time_s)
+            now_s = max(now_s, time_s)
+            self._survey.see_snapshot(_as_snapshot(tick), time_s)
             yield tick
 
     @contextmanager

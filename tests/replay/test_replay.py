@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from bench.traces import as_text, save, synthetic
 from damond import extras
 from damond.audit.log import AuditLog
 from damond.config.load import load_config
@@ -53,6 +54,50 @@ def test_decisions_on_the_first_half_do_not_depend_on_the_second(damond, periodi
     whole, half = decisions(tmp_path / "a"), decisions(tmp_path / "b")
     assert {each["action"] for each in half} >= {"pageout", "prefetch"}
     assert half == [each for each in whole if each["time_s"] < 199.5 * 1.04]
+
+
+def test_a_trace_that_ends_between_ticks_decides_and_predicts_as_a_longer_one(damond, tmp_path):
+    snapshots = list(as_text(synthetic(700, 64, interval_s=0.1)))
+
+    def outputs(count):
+        path = save(tmp_path / "trace", snapshots[:count])
+        damond("replay", path, "--save", "60%", "--audit", tmp_path / "audit")
+        damond("predict", path, "--out", tmp_path / "out.csv")
+        return (tmp_path / "audit").read_text(), (tmp_path / "out.csv").read_text()
+
+    whole = outputs(700)
+    for count in (296, 355):
+        assert all(map(str.startswith, whole, outputs(count)))
+
+
+def test_memory_is_counted_once_when_its_kdamond_restarts(damond, tmp_path):
+    texts = as_text(synthetic(120, 16))
+    texts = (text.replace(b" 4452 ", b" %d " % (4452 + i // 40)) for i, text in enumerate(texts))
+    result = json.loads(damond("replay", save(tmp_path / "trace", texts), "--json").stdout)
+    assert (len(result["targets"]), result["duration_s"]) == (3, pytest.approx(119 * 1.04))
+    assert result["monitored_bytes"] == pytest.approx(16 << 20, rel=0.02)
+    assert 0 < result["untouched_bytes"] < result["monitored_bytes"]
+
+
+def test_memory_is_counted_once_when_a_recorded_target_restarts(damond, record):
+    path = record({"first": np.zeros((41, 8)), "second": np.zeros((41, 8))})
+    result = json.loads(damond("replay", path, "--json").stdout)
+    assert (result["duration_s"], result["monitored_bytes"]) == (80, 8 << 20)
+
+
+@pytest.mark.parametrize(
+    ("scale", "remark", "judged"),
+    [(1024, "saving is understated", False), (48, "stall budget held the saving back", True)],
+)
+def test_what_holds_a_large_target_back_is_named(damond, tmp_path, scale, remark, judged):
+    made = (
+        replace(each, start=each.start % 2**32 * scale, end=each.end % 2**32 * scale)
+        for each in synthetic(400, 64)
+    )
+    path = save(tmp_path / "trace", as_text(made))
+    result = json.loads(damond("replay", path, "--stall-budget", "0.01%", "--json").stdout)
+    assert remark in " ".join(result["remarks"])
+    assert (result["verdict"]["code"] != "cannot_judge") == judged
 
 
 def test_shap_is_not_computed_unless_it_is_written(damond, short, monkeypatch):

@@ -117,3 +117,15 @@ def test_a_damaged_file_gives_sound_ticks_or_a_clear_error(read, write, edits, p
         for tick in read(zlib.compress(data) if packed else bytes(data), ticks=True).items:
             assert tick.observation.time_s >= 0
             assert (tick.observation.cells.size_bytes > 0).all()
+
+
+def test_a_trace_that_begins_within_a_line_is_not_said_to_end_within_one(read):
+    said = read(TEXT[20:]).said
+    assert "at line 2 has only 3 of its 4 regions" in said
+    assert "cut off" not in said
+
+
+def test_a_closed_standard_input_is_refused(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", None)
+    with pytest.raises(InputError, match="Pipe a trace in"):
+        open_trace(Path("-"))

@@ -55,10 +55,11 @@ def at(sums: Floats, position: float) -> Floats:
 class Comparison:
     """The policies side by side, over the scored rows of one or more sources."""
 
-    def __init__(self, rows: Sequence[np.ndarray], page_cost_s: float) -> None:
+    def __init__(self, rows: Sequence[np.ndarray], page_cost_s: float, stretch: float = 1) -> None:
+        """Where sources follow one another, all last `stretch` times as long as the longest."""
         flat = sum(row.reshape(1).view(float) for row in rows)
         self.row = np.asarray(flat).view(rows[0].dtype).reshape(())
-        self.scored_s = max(float(row["watched_s"]) for row in rows)
+        self.scored_s = stretch * max(float(row["watched_s"]) for row in rows)
         self._page_cost_s = page_cost_s
         self._monitored = float(self.row["monitored"])
         self.monitored_bytes = round(_over(self._monitored, self.scored_s))
