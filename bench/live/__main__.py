@@ -21,10 +21,9 @@ WORKLOADS = (
     "redis-cron jvm-tasks numpy-epochs node-zipf "
     "sqlite-reports node-tenants zlib-archiver redis-random"
 )
-WORKLOADS_PER_GUEST = 4
-POLICIES = "none damos-5s damos-15s damos-40s damos-100s senpai memory-high damond-60%"
+POLICIES = "none damos-10s damos-30s damos-90s senpai memory-high damond-60%"
 # Nine tenths of the large target are never read, so only a higher share asks for prediction.
-LARGE_POLICIES = "none damos-15s damos-100s senpai memory-high damond-95%"
+LARGE_POLICIES = "none damos-30s damos-90s senpai memory-high damond-95%"
 LARGE_MIB = 2150
 LARGE_GUEST = threading.Lock()
 
@@ -36,8 +35,8 @@ def plans(options: argparse.Namespace) -> list[Plan]:
         "model": options.model and str(options.model.resolve()),
     }
     groups = [
-        options.workloads[first : first + WORKLOADS_PER_GUEST]
-        for first in range(0, len(options.workloads), WORKLOADS_PER_GUEST)
+        options.workloads[first : first + options.per_guest]
+        for first in range(0, len(options.workloads), options.per_guest)
     ]
     small = [
         Plan(f"live-seed{seed}-{number}", group, options.policies, seed, **shared)
@@ -110,6 +109,7 @@ def main() -> int:
     runner.add_argument("--measure", type=float, default=330, help="seconds")
     runner.add_argument("--model", type=Path, help="a model in place of the embedded one")
     runner.add_argument("--jobs", type=int, default=2, help="guests at once; each needs a core")
+    runner.add_argument("--per-guest", type=int, default=4, help="workloads in one guest")
     reporter = commands.add_parser("report", help="print the tables and draw live.svg")
     reporter.set_defaults(handler=report)
     inner = commands.add_parser("trial")
