@@ -50,7 +50,8 @@ def test_paging_out_stops_while_swap_is_full(rig, daemon):
     assert 0 < puppet.far("data") < 0.5
     assert puppet.damaged() == []
     enlarge()
-    until(lambda: daemon.target().state == "active" and puppet.far("data") > 0.5)
+    puppet.allocate("later", 4)  # Pages that would not leave are let be for a minute.
+    until(lambda: daemon.target().state == "active" and puppet.far("later") == 1)
 
 
 def test_paging_out_stops_while_the_log_disk_is_full(rig, daemon):

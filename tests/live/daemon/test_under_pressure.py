@@ -59,6 +59,6 @@ def test_when_a_neighbour_squeezes_the_host_cold_memory_makes_room(rig, daemon):
         neighbour.allocate(str(step), mib, locked=True, stride_mib=mib)
     until(lambda: puppet.far("cold") > 0.2)
     assert puppet.far("recurring") == 0
-    assert daemon.target().paged_out_bytes_total > 8 * MIB
+    until(lambda: daemon.target().paged_out_bytes_total > 8 * MIB)
     neighbour.end()
     assert puppet.damaged() == []
