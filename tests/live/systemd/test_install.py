@@ -1,0 +1,41 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.live.systemd.host import api, kdamond_count, run, unit_property, until
+
+pytestmark = pytest.mark.usefixtures("package")
+
+
+def test_installing_starts_nothing():
+    assert (unit_property("ActiveState"), unit_property("UnitFileState")) == (
+        "inactive",
+        "disabled",
+    )
+
+
+def test_the_unit_is_the_shipped_one_and_is_confined():
+    shipped = Path(__file__).parents[3] / "systemd/damond.service"
+    assert Path(unit_property("FragmentPath")).read_text() == shipped.read_text()
+    assert unit_property("DropInPaths") == ""
+    report = run("systemd-analyze", "security", "damond")
+    assert float(re.search(r"exposure level .*: ([\d.]+)", report)[1]) <= 3.5
+
+
+def test_bash_completes_a_command():
+    script = (
+        "PATH=/usr/bin; . /usr/share/bash-completion/completions/damond;"
+        'COMP_WORDS=(damond che) COMP_CWORD=1; _damond_completion damond; echo "${COMPREPLY[@]}"'
+    )
+    assert run("bash", "-c", script).strip() == "check-config"
+
+
+def test_with_no_target_it_runs_feeds_the_watchdog_and_leaves_damon_free():
+    run("systemctl", "start", "damond")
+    # Type=notify: it answers as soon as `start` has returned.
+    status = api("/v1/status")
+    assert (status["targets"], status["problems"]) == ([], [])
+    fed = unit_property("WatchdogTimestampMonotonic")
+    until(lambda: unit_property("WatchdogTimestampMonotonic") != fed)
+    assert kdamond_count() == 0

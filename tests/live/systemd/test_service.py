@@ -1,0 +1,125 @@
+import json
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.live.systemd.host import (
+    AUDIT_LOG,
+    DAMOND,
+    DROP_INS,
+    MIB,
+    api,
+    cgroup_bytes,
+    events,
+    run,
+    target,
+    unit_property,
+    until,
+)
+
+pytestmark = pytest.mark.usefixtures("service")
+
+
+def main_pid():
+    pid = int(unit_property("MainPID"))
+    assert pid > 1
+    return pid
+
+
+def test_another_users_memory_goes_to_zswap_and_status_reports_it(holder):
+    holder.wait_until_paged_out()
+    status = until(lambda: (now := target())["far_bytes"] > holder.size_bytes / 2 and now)
+    assert 0 < status["pool_bytes"] < status["saved_bytes"]
+    assert cgroup_bytes("holder", "memory.zswap.current") > 0
+    assert api("/v1/status")["problems"] == []
+    assert re.search(r"holder: active\n.*\n  saved +[\d.]+ MiB", run(DAMOND, "status"))
+    assert re.search(r"paged out .*█", run("env", "PYTHONUTF8=1", DAMOND, "top"))
+
+
+def test_why_and_the_api_explain_a_page_out_alike(holder):
+    holder.wait_until_paged_out()
+    decision = json.loads(run(DAMOND, "why", "holder", "--action", "pageout", "-n1", "--json"))
+    told = run(DAMOND, "why", "--address", hex(decision["start"]), "--since", "10min")
+    assert decision["reason"] in told
+    (row,) = api("/v1/model/contributions", body={"rows": [decision["features"]]})["rows"]
+    assert row["contributions"] == pytest.approx(decision["contributions"])
+    assert api("/v1/model/dependence?feature=since_last")["feature"] == "since_last"
+    assert any(outcome["moved_bytes"] for outcome in events("outcome"))
+
+
+def test_the_daemon_is_small_unswappable_and_leaves_no_core():
+    assert api("/v1/status")["cost"]["rss_bytes"] < 100 * MIB
+    assert cgroup_bytes("damond", "memory.swap.max") == 0
+    assert re.search(r"core file size +0 +0", Path(f"/proc/{main_pid()}/limits").read_text())
+
+
+def test_other_users_can_read_the_metrics_but_not_the_log_or_the_socket():
+    nobody = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
+    assert "permission denied" in run(*nobody, DAMOND, "pause", status=1)
+    assert "denied" in run(*nobody, "cat", AUDIT_LOG, status=1)
+    metrics = run(*nobody, "curl", "-qs", "--noproxy", "*", "http://127.0.0.1:9477/metrics")
+    assert 'damond_saved_bytes{target="holder"}' in metrics
+
+
+def test_restore_brings_memory_back_and_it_stays_until_resume(holder):
+    holder.wait_until_paged_out()
+    assert "holder: paused" in run(DAMOND, "restore")
+    ticks = api("/v1/status")["ticks_total"]
+    until(lambda: api("/v1/status")["ticks_total"] > ticks + 5)
+    assert holder.swapped_bytes() < MIB
+    run(DAMOND, "resume")
+    holder.wait_until_paged_out()
+
+
+def test_a_good_reload_takes_effect_in_the_same_process(config):
+    pid = main_pid()
+    config.write_text(config.read_text().replace("70%", "75%"))
+    run("systemctl", "reload", "damond")
+    until(lambda: target()["save_share"] == 0.75)
+    assert main_pid() == pid
+    assert events("config")[-1]["targets"][0]["settings"]["save_share"] == 0.75
+
+
+def test_a_bad_reload_fails_aloud_and_keeps_the_old_configuration():
+    pid, typo = main_pid(), DROP_INS / "typo.toml"
+    typo.write_text('[targets.holder]\nhorizn = "5s"')
+    try:
+        run("systemctl", "reload", "damond", status=1)
+        until(lambda: "The nearest is horizon" in run("journalctl", "-u", "damond"))
+        os.kill(pid, signal.SIGHUP)
+        assert "typo.toml" in until(lambda: api("/v1/status")["problems"])[0]
+        assert (main_pid(), target()["state"]) == (pid, "active")
+    finally:
+        typo.unlink()
+    os.kill(pid, signal.SIGHUP)
+    until(lambda: not api("/v1/status")["problems"])
+
+
+def test_after_kill_9_damon_is_cleaned_up_and_the_daemon_returns_still_paused():
+    until(lambda: target()["cells"])
+    run(DAMOND, "pause", "holder")
+    pid = main_pid()
+    os.kill(pid, signal.SIGKILL)
+    until(lambda: (api("/v1/status") or {"pid": pid})["pid"] != pid)
+    assert "Removed a leftover kdamond" in run("journalctl", "-u", "damond")
+    assert target()["state"] == "paused"
+    api("/v1/resume", "-X", "POST")
+    until(lambda: target()["state"] == "active")
+
+
+def test_the_watchdog_replaces_a_frozen_daemon():
+    pid = main_pid()
+    os.kill(pid, signal.SIGSTOP)
+    until(lambda: int(unit_property("MainPID")) not in (0, pid))
+    until(lambda: target()["state"] == "active")
+    assert "Watchdog timeout" in run("journalctl", "-u", "damond")
+
+
+def test_the_targets_data_is_intact_and_its_stalls_are_measured(holder):
+    holder.wait_until_paged_out()
+    before_s = target()["stall_s_total"]
+    assert holder.check() == "intact"
+    until(lambda: target()["stall_s_total"] > before_s)
