@@ -74,7 +74,8 @@ class Decider(Stateful):
         history = scores.history
         now_s, size_bytes = history.time_s, history.cells.size_bytes
         self._back_off(history, tier, settings)
-        tick_bytes = settings.move_bytes_per_s * history.tick_s
+        elapsed_s = min(history.tick_s, 1.5 * scores.observation.covered_s)
+        tick_bytes = settings.move_bytes_per_s * elapsed_s
         self.credit_bytes = min(self.credit_bytes + tick_bytes, tick_bytes)
 
         far_bytes, near_bytes = tier.far_share * size_bytes, tier.near_share * size_bytes
@@ -137,7 +138,7 @@ class Decider(Stateful):
         hot = scores.chance[cells] >= HOT
         hot_bytes = float(far_bytes[cells[hot]].sum())
         p_soon = scores.p_within(lead_s, cells)
-        due = p_soon > 1 - math.pow(1 - threshold, lead_s / settings.horizon_s)
+        due = p_soon > 1 - math.pow(1 - threshold, lead_s / max(settings.horizon_s, history.tick_s))
         # What the kernel took from a protected cell comes straight back.
         due |= hot & self.protected[cells]
         cells = cells[due][np.argsort(-p_soon[due], kind="stable")]

@@ -13,6 +13,7 @@ from damond_policy.model import Model
 from damond_policy.observation import Observation
 from damond_policy.plan import Notice
 from damond_policy.rhythm import NEVER_S
+from damond_policy.settings import MAX_HORIZON_S
 from damond_policy.stateful import Stateful
 
 MOVE_COST = 0.02
@@ -66,6 +67,10 @@ class Predictor(Stateful):
         def p_within(time_s: float, cells: Ints) -> Floats:
             return model.predict(features.rows(time_s, cells))
 
+        # A cell stays out for a whole tick, so where ticks are longer than the horizon, they count.
+        chance, tick_s = p_hot, self.history.tick_s
+        if tick_s > horizon_s:
+            chance = model.predict(features.rows(min(1.5 * tick_s, MAX_HORIZON_S)))
         # The round trip is spread over the time that the cell is expected to stay out.
-        risk = p_hot + MOVE_COST / np.maximum(rows[:, COLUMN["next_in_horizons"]], 1)
-        return Prediction(*known, p_hot, risk, rows[:, COLUMN["until_next"]], p_within, notice)
+        risk = chance + MOVE_COST / np.maximum(rows[:, COLUMN["next_in_horizons"]], 1)
+        return Prediction(*known, chance, risk, rows[:, COLUMN["until_next"]], p_within, notice)

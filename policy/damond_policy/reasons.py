@@ -13,7 +13,8 @@ from damond_policy.rhythm import NEVER_S
 _VERBS = {"pageout": "paged out", "prefetch": "prefetched", "protect": "kept"}
 _ALIKE = 0.2
 """Adjacent cells share a record while their `p_hot` differs by less than this."""
-_SAY_LITTLE = {"horizon", "next_in_horizons", "period", "rhythm_evidence", "gap_due"}
+_SAY_LITTLE = {"horizon", "next_in_horizons", "period", "rhythm_evidence", "gap_due", "since_burst"}
+_SOON_S = 5.0
 
 
 @dataclass
@@ -70,15 +71,17 @@ def explain(plan: Plan, model: Model) -> list[Decision]:
                 margin=bias + sum(effects),
                 bias=bias,
                 contributions=dict(zip(NAMES, effects, strict=True)),
-                reason=f"{_VERBS[action]} {_mebibytes(end - start)}: {why}; "
-                f"{p_hot:.1%} chance of use within {plan.horizon_s:g} s",
+                reason=f"{_VERBS[action]} {_size(end - start)}: {why}; "
+                f"{min(max(p_hot, 0.001), 0.999):.1%} chance of use within {plan.horizon_s:g} s",
             )
         )
     return decisions
 
 
-def _mebibytes(size_bytes: int) -> str:
+def _size(size_bytes: int) -> str:
     size = size_bytes / (1 << 20)
+    if size < 1:
+        return f"{size_bytes / 1024:.0f} KiB"
     return f"{size:,.0f} MiB" if size >= 10 else f"{size:.2g} MiB"
 
 
@@ -101,8 +104,9 @@ def _why(action: str, plan: Plan, row: list[float], effects: list[float]) -> str
         unhurried = plan.horizon_s < until_s < NEVER_S
         parts = [timing] if unhurried else [idle, "no burst is likely soon"]
     else:
+        timed = until_s <= max(plan.horizon_s, _SOON_S)
         parts = [idle] if action == "protect" else []
-        parts.append(timing if until_s <= plan.horizon_s else _strongest_sign_of_use(row, effects))
+        parts.append(timing if timed else _strongest_sign_of_use(row, effects))
     if plan.short_of_room and action == "pageout":
         parts.append("memory is short")
     return ", ".join(parts)
@@ -110,9 +114,9 @@ def _why(action: str, plan: Plan, row: list[float], effects: list[float]) -> str
 
 def _strongest_sign_of_use(row: list[float], effects: list[float]) -> str:
     telling = [
-        c for c, name in enumerate(NAMES) if name not in _SAY_LITTLE and abs(row[c]) < NEVER_S
+        c for c, name in enumerate(NAMES) if name not in _SAY_LITTLE and 0 < row[c] < NEVER_S
     ]
-    return _word(NAMES[max(telling, key=effects.__getitem__)], row)
+    return _word(NAMES[max(telling, key=effects.__getitem__, default=COLUMN["since_last"])], row)
 
 
 def _word(name: str, row: list[float]) -> str:

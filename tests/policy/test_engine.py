@@ -214,3 +214,14 @@ def test_a_target_may_lose_all_its_memory_and_get_more(save_share):
     for tick, count in enumerate([0, 5, 0, 0, 1, 9]):
         plan = engine.step(Observation(tick, 1, Cells.uniform(count), np.ones(count, np.float32)))
         assert plan.p_hot.shape == (count,)
+
+
+def test_ticks_longer_than_the_horizon_do_not_make_used_memory_look_cold():
+    engine = Engine(model(), Settings())
+    slow = [replace(o, time_s=o.time_s * 40, covered_s=40) for o in observations(block(60, 16, 3))]
+    refaults = 0
+    for observation in slow:
+        far = engine.planner.simulated_tier.far
+        refaults += observation.time_s > 800 and far.any() and observation.accesses.any()
+        engine.step(observation)
+    assert refaults == 0
