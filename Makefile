@@ -1,7 +1,8 @@
 PYTHON ?= python3
 DEV := .venv/bin
 SERVICE := .venv-service/bin
-GUEST := $(DEV)/python -m guest
+# With two emulated cores, one spins whenever a busy host has taken the other off its CPU.
+GUEST := $(DEV)/python -m guest --cpus 1
 PYTEST := pytest -q -p no:cacheprovider --durations=5
 LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--generate-hashes --no-header --no-annotate
