@@ -39,6 +39,7 @@ _OPENING = re.compile(rb"\s*:\s*(\[)\s*(\])?")
 # No list within a region holds objects, so this ends the list of regions.
 _CLOSING = re.compile(rb"\}\s*\]")
 _PADDING = re.compile(rb"\n\s+")
+_TRAILING = re.compile(r"trailing characters \(byte (\d+)\)")
 
 
 class _Count(msgspec.Struct, gc=False):
@@ -218,7 +219,11 @@ def _records(splitter: _Splitter, remarks: Remarks) -> list[_Record]:
     try:
         try:
             return decode(splitter.outline)
-        except msgspec.DecodeError:
+        except msgspec.DecodeError as error:
+            # The next prompt may have been pasted below it. More regions would be a second record.
+            end = int(after[1]) - 1 if (after := _TRAILING.search(str(error))) else 0
+            if end >= splitter.whole_to > 0:
+                return decode(splitter.outline[:end])
             if not _is_cut_off(splitter.outline):
                 raise
         remarks.cut_off(f"byte {splitter.offset:,} of the JSON")

@@ -10,6 +10,7 @@ would take longer than the rest of a replay, so numbers are read eight bytes at 
 """
 
 from dataclasses import dataclass
+from string import ascii_letters
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,7 @@ _EVENT = b"damon_aggregated:"
 _POWERS = 10 ** np.arange(9, dtype=np.uint64)
 _EACH_BYTE = 0x0101010101010101
 _BLANK = np.isin(np.arange(256), list(b" \t\r"))
+_LETTER = np.isin(np.arange(256), list(ascii_letters.encode()))
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,12 @@ class Block:
         target, nr_regions, start, end, accesses = numbers
         valid &= (start < end) & (end <= MAX_ADDRESS) & (nr_regions > 0)
         signed = (each.view(np.int64) for each in (nr_regions, start, end, accesses))
-        return Rows(line, line_at, found, valid, target, *signed)
+        columns: list[np.ndarray] = [line, line_at, found, valid, target, *signed]
+        if not valid.all():
+            # An event follows its time. After a word, it is a pasted command such as grep's.
+            is_row = valid | (self._bytes[found - 1] == ord(":")) | ~_LETTER[self._bytes[found - 2]]
+            columns = [each[is_row] for each in columns]
+        return Rows(*columns)
 
     def same_beginning(self, line_at: Ints, width: int) -> Bools:
         """Whether each line but the first begins with the same `width` bytes as the one before."""

@@ -54,7 +54,7 @@ def inflated(stream: Stream, remarks: Remarks) -> Iterator[bytes]:
         while data or len(chunk) == CHUNK_BYTES:
             if inflater.eof:
                 # Another gzip member may follow, or padding.
-                if not (data := data.lstrip(b"\0")):
+                if not (data := data.lstrip(b"\0\r\n")):
                     break
                 inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
             try:

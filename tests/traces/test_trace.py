@@ -129,3 +129,20 @@ def test_a_closed_standard_input_is_refused(monkeypatch):
     monkeypatch.setattr(sys, "stdin", None)
     with pytest.raises(InputError, match="Pipe a trace in"):
         open_trace(Path("-"))
+
+
+@pytest.mark.parametrize("write", [as_text, as_json])
+def test_prompts_pasted_around_a_trace_are_skipped(read, write):
+    data = b"".join(write(synthetic(3, 4)))
+    pasted = read(b"[me@h1 ~]$ grep damon_aggregated: trace\n" + data + b"[me@h1 ~]$ ")
+    clean = read(data)
+    assert (pasted.rows, pasted.said) == (clean.rows, clean.said)
+
+
+def test_two_json_records_in_one_file_are_not_taken_for_one(read):
+    with pytest.raises(InputError, match="trailing characters after snapshot 3"):
+        read(2 * b"".join(as_json(synthetic(3, 4))))
+
+
+def test_a_newline_after_gzip_is_no_cut(read):
+    assert "cut off" not in read(gzip.compress(TEXT) + b"\n").said
