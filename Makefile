@@ -48,7 +48,10 @@ model: dev
 	$(DEV)/python models/recipe.py
 
 bench: test-tools
-	$(DEV)/python -m bench.cost
+	$(DEV)/python -m bench.tick
+	$(DEV)/python -m bench.reading
+	$(DEV)/python -m bench.replaying
+	$(GUEST) --memory 6144 -- python -m bench.scale full
 
 bench-live: guest-tools
 	.ci/install-packages oomd

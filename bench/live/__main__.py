@@ -17,10 +17,8 @@ from bench.live.results import Plan
 from bench.workloads import assets
 
 RESULTS = Path(__file__).resolve().parents[1] / "results"
-WORKLOADS = (
-    "redis-cron jvm-tasks numpy-epochs node-zipf "
-    "sqlite-reports node-tenants zlib-archiver redis-random"
-)
+WORKLOADS = "redis-cron jvm-tasks sqlite-reports node-zipf"
+SIMULATED_MODEL = RESULTS.parents[1] / "build" / "simulated-model"
 POLICIES = "none damos-10s damos-30s damos-90s senpai memory-high damond-60%"
 # Nine tenths of the large target are never read, so only a higher share asks for prediction.
 LARGE_POLICIES = "none damos-30s damos-90s senpai memory-high damond-95%"
@@ -28,11 +26,20 @@ LARGE_MIB = 2150
 LARGE_GUEST = threading.Lock()
 
 
+def _model_that_saw_no_program() -> Path:
+    """The embedded model was trained on these programs, so it would have an unfair start."""
+    from models import recipe
+
+    SIMULATED_MODEL.mkdir(parents=True, exist_ok=True)
+    recipe.build(*map(recipe.program, recipe.CORPUS)).save(SIMULATED_MODEL)
+    return SIMULATED_MODEL
+
+
 def plans(options: argparse.Namespace) -> list[Plan]:
     shared = {
         "warmup_s": options.warmup,
         "measure_s": options.measure,
-        "model": options.model and str(options.model.resolve()),
+        "model": str((options.model or _model_that_saw_no_program()).resolve()),
     }
     groups = [
         options.workloads[first : first + options.per_guest]
@@ -105,11 +112,11 @@ def main() -> int:
     runner.add_argument("--policies", nargs="+", default=POLICIES.split())
     runner.add_argument("--seeds", nargs="*", type=int, default=[1, 2, 3])
     runner.add_argument("--large-seeds", nargs="*", type=int, default=[1])
-    runner.add_argument("--warmup", type=float, default=300, help="seconds")
-    runner.add_argument("--measure", type=float, default=330, help="seconds")
-    runner.add_argument("--model", type=Path, help="a model in place of the embedded one")
+    runner.add_argument("--warmup", type=float, default=270, help="seconds")
+    runner.add_argument("--measure", type=float, default=240, help="seconds")
+    runner.add_argument("--model", type=Path, help="default: one trained on the simulator alone")
     runner.add_argument("--jobs", type=int, default=2, help="guests at once; each needs a core")
-    runner.add_argument("--per-guest", type=int, default=4, help="workloads in one guest")
+    runner.add_argument("--per-guest", type=int, default=2, help="workloads in one guest")
     reporter = commands.add_parser("report", help="print the tables and draw live.svg")
     reporter.set_defaults(handler=report)
     inner = commands.add_parser("trial")
