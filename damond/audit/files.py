@@ -1,11 +1,26 @@
 """Where a live audit log's bytes go: private files, rotated, that hold only whole lines."""
 
 import os
+import stat
 from contextlib import suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
+from damond_policy.errors import InputError
+
 FILE_COUNT = 8
+_LINE_START = b'{"v":'
+
+
+def refuse_other_file(path: Path) -> None:
+    """Raise if `path` is something else's: a log there would change it, and in time delete it."""
+    with suppress(OSError):  # A log that can't be written is reported by its first write.
+        if not stat.S_ISREG(path.lstat().st_mode) and path != Path(os.devnull):
+            raise InputError(f"{path} is not a regular file. Name a file for the audit log.")
+        with path.open("rb") as file:
+            head = file.read(1 << 16).lstrip(b"\0")  # A power cut can leave zeros.
+        if _LINE_START not in head and not _LINE_START.startswith(head):
+            raise InputError(f"{path} is not an audit log. Remove it, or choose another name.")
 
 
 def _private(path: str, flags: int) -> int:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from damond.api.server import serve
+from damond.audit.files import refuse_other_file
 from damond.audit.log import LiveAuditLog
 from damond.config.schema import Config, TargetConfig
 from damond.kernel import checks
@@ -120,6 +121,7 @@ class Daemon:
         places: dict[str, Any] = dict(self._places)
         if "audit" in places:
             places["audit"] = config.audit.model_copy(update={"path": places["audit"]})
+        refuse_other_file(places.get("audit", config.audit).path)
         folders = {config.defaults.model, *(target.model for target in targets)}
         return config.model_copy(update=places), targets, {f: Model.load(f) for f in folders}
 

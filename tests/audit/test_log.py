@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from damond.audit import search
-from damond.audit.files import RotatedFiles
+from damond.audit.files import RotatedFiles, refuse_other_file
 from damond.audit.log import AuditLog, LiveAuditLog
+from damond_policy.errors import InputError
 
 DECISION = SimpleNamespace(action="pageout", start=np.int64(4096), features={"a": float("nan")})
 
@@ -117,3 +118,19 @@ def test_rotated_files_are_private_bounded_and_hold_the_newest_lines(tmp_path_fa
         kept = list(search.Search(path, search.Query(events=True)))
     assert kept == written[::-1][: len(kept)]
     assert len(kept) >= min(len(written), 14)
+
+
+def test_a_file_of_the_users_is_not_taken_for_the_log(tmp_path):
+    (tmp_path / "notes").write_text("mine\n")
+    (tmp_path / "link").symlink_to("notes")
+    for name, why in (("notes", "an audit log"), ("link", "a regular file"), (".", "a regular")):
+        with pytest.raises(InputError, match=f"is not {why}"):
+            refuse_other_file(tmp_path / name)
+
+
+@pytest.mark.parametrize("left", [b"", b'{"', bytes(99), bytes(99) + b'3}\n{"v":1}\n'])
+def test_a_log_is_taken_up_again_whatever_a_crash_left_of_it(tmp_path, left):
+    (path := tmp_path / "audit").write_bytes(left)
+    refuse_other_file(path)
+    assert LiveAuditLog(path, 1 << 20).event("one")
+    refuse_other_file(path)
