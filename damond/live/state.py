@@ -59,13 +59,14 @@ class StateFolder:
         draft = self.path / f"{name}.new"
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            draft.touch(0o600)
+            draft.unlink(missing_ok=True)
+            draft.touch(0o600, exist_ok=False)
             draft.write_bytes(data)
             draft.replace(self.path / name)
             self.problem = None
         except OSError as error:
             self.problem = f"state can't be saved in {self.path}: {error.strerror}"
-            if draft.is_file():
+            with suppress(OSError):
                 draft.unlink()
 
     def save(self, name: str, document: pydantic.BaseModel) -> None:
@@ -98,6 +99,9 @@ class StateFolder:
             return None
         try:
             with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+                # numpy parses an array's header before its checksum is known, and fails oddly.
+                if archive.zip is None or archive.zip.testzip():
+                    raise zipfile.BadZipFile
                 state = dict(archive)
             header = HistoryHeader.model_validate_json(str(state.pop("header")))
         except _DAMAGE:
