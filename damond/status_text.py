@@ -69,13 +69,15 @@ def _target_lines(target: TargetStatus) -> list[str]:
     pids = ", ".join(map(str, target.pids[:_SHOWN_PIDS]))
     more = len(target.pids) - _SHOWN_PIDS
     stalls = "not measured" if target.stall_share is None else f"{stall_text(target)} of the time"
-    aim = "" if target.save_share is None else f", aiming to save {format_share(target.save_share)}"
+    aim = f"budget {format_share(target.stall_budget_share)}"
+    if target.save_share is not None:
+        aim = f"no budget applies: aiming to save {format_share(target.save_share)}"
     prefetched = format_size(target.prefetched_bytes_total)
     skipped = [f"{format_size(size)} {why}" for why, size in target.skipped_bytes.items() if size]
     rows = {
         "pids": pids + (f" and {more} more" if more > 0 else ""),
         "saved": _saved_text(target),
-        "stalls": f"{stalls} (budget {format_share(target.stall_budget_share)}{aim})",
+        "stalls": f"{stalls} ({aim})",
         "moved": f"{format_size(target.paged_out_bytes_total)} paged out,"
         f" {format_size(target.refaulted_bytes_total)} faulted back",
         "prefetch": f"{prefetched}, {hit_text(target)} of it used"

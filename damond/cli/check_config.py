@@ -28,6 +28,8 @@ def command(
     lines = [f"{path}: valid" for path in config_files(file)] or [f"{paths.CONFIG}: no such file"]
     for target in targets:
         values = {name: getattr(target.settings, name) for name in TUNABLE_NAMES}
+        if target.settings.save_share is not None:
+            del values["stall_share"]
         said = [f"{key_of(n)} {show(n, value)}" for n, value in values.items() if value is not None]
         dry_run = ", dry run" if target.dry_run else ""
         lines.append(f"{target.name}: {target.kind} {target.match}{dry_run}")

@@ -17,6 +17,7 @@ MAX_FILE_BYTES = 1 << 20
 _MAX_PROBLEMS = 20
 _MAX_DEPTH = 3
 _PATH_KEYS = {"model", "path", "recording", "socket", "state_dir"}
+_RIVALS = {"save": "stall_budget", "stall_budget": "save"}
 _SECTIONS: dict[str, type[Section]] = {
     "the top of the file": Config,
     "[audit]": Audit,
@@ -72,6 +73,8 @@ def _merge(into: Table, table: Table, file: Path, at: Place, origins: dict[Place
     """Lay `table` over `into`, and note which file gave each key."""
     for key, value in table.items():
         origins[(*at, key)] = file
+        if key in _RIVALS and not isinstance(value, dict) and _RIVALS[key] not in table:
+            into.pop(_RIVALS[key], None)
         if isinstance(value, dict) and len(at) < _MAX_DEPTH:
             if not isinstance(into.get(key), dict):
                 into[key] = {}

@@ -70,6 +70,12 @@ class Defaults(Tunables):
     )
     dry_run: StrictBool = Field(False, description="Decide and log, but move no memory.")
 
+    @model_validator(mode="after")
+    def _has_one_aim(self) -> Self:
+        if {"save_share", "stall_share"} <= self.model_fields_set:
+            raise ValueError("give save or stall_budget, not both: with save, no budget applies")
+        return self
+
 
 class TargetSection(Defaults):
     """`[targets.NAME]`: which processes, and any key of `[defaults]`."""

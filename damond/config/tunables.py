@@ -49,6 +49,8 @@ def show(name: str, value: Any) -> str:
 def settings_as_toml(settings: Settings) -> str:
     """The lines that select these settings, leaving out those that are defaults."""
     changed = settings.model_dump(exclude_defaults=True, exclude=_REPLAY_ONLY)
+    if settings.save_share is not None:
+        changed.pop("stall_share", None)
     return "\n".join(f'{key_of(name)} = "{show(name, value)}"' for name, value in changed.items())
 
 

@@ -64,6 +64,11 @@ def test_a_targets_own_stall_budget_is_not_displaced_by_a_default_share_to_save(
     assert target.settings == Settings(stall_share=0.01)
 
 
+def test_a_drop_ins_stall_budget_replaces_an_earlier_share_to_save(load):
+    config = load(REDIS + 'save="60%"', later='[targets.redis]\nstall_budget="1%"')
+    assert config.enabled_targets()[0].settings == Settings(stall_share=0.01)
+
+
 def test_drop_ins_override_key_by_key_in_order_of_name(load):
     config = load(
         REDIS + 'horizon="20s"\n[targets.old]\npid=5',
@@ -94,6 +99,7 @@ def test_a_typo_names_its_file_the_key_and_the_nearest_right_one(load):
         (REDIS + 'horizon = "1s"', "at least 2s"),
         (REDIS + "horizon = 10s", r"line 3.*in quotes"),
         (REDIS + "stall_budget = 0.1", "0.1% or 10%"),
+        (REDIS + 'save = "9%"\nstall_budget = "1%"', "not both"),
         (REDIS + 'dry_run = "no"', "boolean"),
         (REDIS + "pid = 4", "not unit and pid"),
         ("[targets.a]", "exactly one of"),
@@ -116,8 +122,9 @@ def test_a_file_saved_on_windows_reads_the_same(load):
     assert load(REDIS.replace("\n", "\r\n").encode("utf-8-sig")) == load(REDIS)
 
 
-def test_printed_settings_read_back(load):
-    wanted = Settings(horizon_s=90, save_share=0.6, move_bytes_per_s=64 << 20, stall_share=0.002)
+@pytest.mark.parametrize("aim", [{"save_share": 0.6}, {"stall_share": 0.002}])
+def test_printed_settings_read_back(load, aim):
+    wanted = Settings(horizon_s=90, move_bytes_per_s=64 << 20, **aim)
     assert load(REDIS + settings_as_toml(wanted)).enabled_targets()[0].settings == wanted
 
 
