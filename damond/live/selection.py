@@ -1,6 +1,5 @@
 """What to watch: the configuration's targets, or the one that the command line names."""
 
-import os
 import re
 import signal
 import subprocess
@@ -17,7 +16,7 @@ from damond.config.load import load_config
 from damond.config.schema import Config, TargetConfig, TargetSection
 from damond.config.tunables import show
 from damond.kernel.process import Process
-from damond.live import roots
+from damond.live import roots, signals
 from damond.live.journal import say
 from damond.live.scout import Census
 from damond.live.state import StateFolder
@@ -83,7 +82,8 @@ class Selection:
     ) -> dict[str, Process]:
         """The process behind each pid target. The first call starts the command, if any."""
         if self.command and self.child is None:
-            self.child = subprocess.Popen(self.command)
+            with signals.as_inherited():
+                self.child = subprocess.Popen(self.command)
             self.root = roots.of_child(self.child.pid)
         if self.command or self.selector:
             return {targets[0].name: self.root} if self.root else {}
@@ -100,14 +100,20 @@ class Selection:
         if self.child is None:
             return 0
         if signal_number:
-            # A terminal's Ctrl-C has reached the command already, and a second may force it.
-            if not (signal_number == signal.SIGINT and os.isatty(0)):
-                self.child.send_signal(signal_number)
+            # The command may take its time, or need telling twice.
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, self._pass_on)
+            self._pass_on(signal_number)
         elif self.child.poll() is None:
             say(f"the command is still running, as pid {self.child.pid}")
             return 0
         status = self.child.wait()
         return status if status >= 0 else 128 - status
+
+    def _pass_on(self, number: int, _frame: object = None) -> None:
+        # A terminal's Ctrl-C has reached the command already, and a second may force it.
+        if self.child and not (number == signal.SIGINT and signals.in_foreground()):
+            self.child.send_signal(number)
 
 
 def _name(text: str) -> str:

@@ -1,6 +1,29 @@
 """Signals become flags, which the loop reads between ticks."""
 
+import os
 import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+_HANDLED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_IGNORED_AT_START = [number for number in _HANDLED if signal.getsignal(number) == signal.SIG_IGN]
+
+
+@contextmanager
+def as_inherited() -> Iterator[None]:
+    """For starting a command: under nohup it must ignore hangups, though we reload on them."""
+    with ExitStack() as stack:
+        for number in _IGNORED_AT_START:
+            stack.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
+        yield
+
+
+def in_foreground() -> bool:
+    """Whether a terminal's Ctrl-C reaches this process group."""
+    with suppress(OSError), Path("/dev/tty").open("rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
 
 
 class Signals:
@@ -10,9 +33,9 @@ class Signals:
         self.stop: int | None = None
         self.reload = False
         self._hangup_reloads = hangup_reloads
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for number in _HANDLED:
             # Under nohup, only a daemon that reloads has a use for the hangup.
-            if hangup_reloads or signal.getsignal(number) != signal.SIG_IGN:
+            if hangup_reloads or number not in _IGNORED_AT_START:
                 signal.signal(number, self._handle)
 
     def _handle(self, number: int, _frame: object) -> None:

@@ -1,5 +1,7 @@
 import os
+import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -52,3 +54,35 @@ def test_a_configured_pid_means_nobody_after_a_reboot(tmp_path):
         start_time = folder.load("pids", PidBindings).processes[child.pid].split()[1]
         folder.save("pids", PidBindings(processes={child.pid: f"another-boot {start_time}"}))
         assert roots.bind(targets, folder) == {}
+
+
+WRAPPER = """if True:
+    import signal, sys
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # As nohup does.
+    from damond.live.selection import Selection, TargetSection, Config
+    from damond.live.signals import Signals
+    Signals(hangup_reloads=True)
+    selection = Selection(None, {}, [sys.executable, "-Suc", sys.argv[1]])
+    selection.roots([Config().resolve("one", TargetSection(pid=1))], None)
+    sys.stdin.readline()
+    sys.exit(selection.exit_status(signal.SIGTERM))
+"""
+STUBBORN = """if True:
+    import signal, sys
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    print(signal.getsignal(signal.SIGHUP).name)
+    for _ in range(2):
+        print(bool(signal.sigtimedwait([signal.SIGTERM], 20)))
+    sys.exit(7)
+"""
+
+
+def test_a_command_stays_under_nohup_and_gets_every_sigterm():
+    command, pipe = [sys.executable, "-c", WRAPPER, STUBBORN], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as wrapper:
+        assert wrapper.stdout.readline() == "SIG_IGN\n"
+        wrapper.stdin.close()
+        assert wrapper.stdout.readline() == "True\n"
+        wrapper.send_signal(signal.SIGTERM)
+        assert wrapper.stdout.readline() == "True\n"
+    assert wrapper.returncode == 7
