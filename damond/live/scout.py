@@ -14,6 +14,7 @@ from damond.kernel import cgroups, mappings, ranges
 from damond.kernel.mappings import Survey
 from damond.kernel.process import Process
 from damond.live.discovery import PRECEDENCE, Host
+from damond.live.journal import say
 
 MAX_PROCESSES = 4096
 MIN_ROUND_S, MAX_ROUND_S = 2.0, 10.0
@@ -109,6 +110,8 @@ class Scout:
             else:
                 pids = host.matching(target)
             known[key] = _census(pids - taken, old, MAX_PROCESSES + 1 - len(taken))
+            if old is None and not pids and target.kind != "pid":
+                say(f"no process matches {target.kind} {target.match} yet", target.name)
             taken.update(known[key].members)
         self._known = known
 
