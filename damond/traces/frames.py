@@ -1,6 +1,8 @@
 """The container of a recording: a version, then checksummed, compressed frames."""
 
+import errno
 import os
+import shutil
 import struct
 import zlib
 from collections.abc import Iterator
@@ -14,6 +16,8 @@ from damond_policy.errors import DamondError, InputError
 MAGIC = b"\x89damond\n"
 VERSION = 1
 MAX_FRAME_BYTES = 128 << 20
+# A recording has no end of its own, so it leaves this much of its disk to everyone else.
+SPARE_SHARE, MAX_SPARE_BYTES = 0.05, 1 << 30
 
 _WORD = struct.Struct("<I")
 # The payload's size and checksum. These have a checksum too, or a damaged size would look like
@@ -53,10 +57,17 @@ class FrameWriter:
     def close(self) -> None:
         self._file.close()
 
+    def _require_spare_disk(self) -> None:
+        disk = shutil.disk_usage(self._file.fileno())
+        if disk.free < min(disk.total * SPARE_SHARE, MAX_SPARE_BYTES):
+            raise OSError(errno.ENOSPC, "the disk is nearly full")
+
     def _write(self, data: bytes) -> None:
         if self._file.closed:
             raise DamondError(f"Recording to {self.path} has stopped.")
         try:
+            if (self.size_bytes + len(data)) >> 20 > self.size_bytes >> 20:
+                self._require_spare_disk()
             rest = memoryview(data)
             while rest:
                 rest = rest[self._file.write(rest) :]
