@@ -54,6 +54,7 @@ class Kdamond:
         self._marker = _Marker()
         self._written: list[tuple[int, Ints]] = []
         self._layout: Layout = []
+        _require("fvaddr" in (load(self._context / "avail_operations") or ""), "watch processes")
         most = 2**32 - 1
         for name, value in {
             "operations": "fvaddr",
@@ -68,6 +69,7 @@ class Kdamond:
             "schemes/0/access_pattern/age/max": most,
         }.items():
             store(self._context / name, value)
+        _require((self._context / "schemes/0/tried_regions").exists(), "report its regions")
 
     def _require_ours(self) -> None:
         if not self._claim.holds():
@@ -157,6 +159,14 @@ class Kdamond:
             np.maximum.at(counts, index, count[first:stop])
             report.append(counts)
         return report
+
+
+def _require(present: bool, ability: str) -> None:
+    """These show only inside a kdamond's folder, so `doctor` can't look without making one."""
+    if not present:
+        raise DamondError(
+            f"this kernel's DAMON can't {ability}. Boot Linux 6.2 or later with CONFIG_DAMON_VADDR."
+        )
 
 
 def _exists(pid: int) -> bool:
