@@ -38,5 +38,7 @@ def command(
     for one in targets:
         if one.state not in ("paused", "waiting"):
             raise DamondError(f"{one.name} was resumed before its memory was back")
-        left = format_size(0 if one.dry_run else one.far_bytes)
-        typer.echo(printable(f"{one.name}: paused until `damond resume`; {left} still paged out."))
+        result = f"{format_size(0 if one.dry_run else one.far_bytes)} still paged out"
+        if one.dry_run and not one.paged_out_bytes_total:
+            result = "it is a dry run, so nothing was brought back"
+        typer.echo(printable(f"{one.name}: paused until `damond resume`; {result}."))

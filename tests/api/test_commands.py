@@ -7,6 +7,7 @@ import sys
 import termios
 
 import pytest
+from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from damond.cli.main import app
@@ -55,6 +56,18 @@ def test_pause_and_resume_reach_a_target_whatever_it_is_called(loop, damond):
 def test_restore_returns_when_the_memory_is_back(loop, damond):
     assert "0 B still paged out" in damond("restore", "db").stdout
     assert loop.states["db"] == "paused"
+
+
+def test_restore_does_not_claim_that_a_dry_runs_memory_is_back(loop, damond, monkeypatch):
+    status = loop.status
+
+    def dry_status():
+        now = status()
+        dry = [replace(one, dry_run=True, paged_out_bytes_total=0) for one in now.targets]
+        return replace(now, targets=dry)
+
+    monkeypatch.setattr(loop, "status", dry_status)
+    assert "nothing was brought back" in damond("restore", "db").stdout
 
 
 @pytest.mark.parametrize("command", ["pause", "top"])
