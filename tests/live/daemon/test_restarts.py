@@ -105,3 +105,12 @@ def test_a_corrupt_model_is_refused_before_anything_is_touched(rig):
     assert (refused.returncode, kdamonds()) == (2, 0)
     assert "model.txt" in refused.stderr
     assert not (rig.folder / "started").exists()
+
+
+def test_a_command_is_tiered_and_sigterm_ends_it_and_frees_damon(rig):
+    program = "import time; data = b'x' * (8 << 20); time.sleep(600)"
+    daemon = rig.daemon().start("--", "python", "-Sc", program)
+    until(lambda: daemon.target("python").far_bytes >= 7 * MIB)
+    (pid,) = daemon.target().pids
+    assert (daemon.stop(), kdamonds()) == (128 + signal.SIGTERM, 0)
+    assert not Path(f"/proc/{pid}").exists()
