@@ -28,7 +28,8 @@ def _table(targets: list[TargetStatus]) -> Table:
     numbers = (Column(heading, justify="right", no_wrap=True) for heading in _HEADINGS)
     table = Table("target", "state", *numbers, box=None, pad_edge=False)
     for target in targets:
-        over = (target.stall_share or 0) > target.stall_budget_share
+        budgeted = target.save_share is None
+        over = budgeted and (target.stall_share or 0) > target.stall_budget_share
         auc = "-" if target.model.auc is None else f"{target.model.auc:.3f}"
         table.add_row(
             Text(printable(target.name)),
@@ -36,7 +37,7 @@ def _table(targets: list[TargetStatus]) -> Table:
             "-" if target.dry_run else format_size(target.saved_bytes),
             format_size(target.watched_bytes),
             Text(stall_text(target), "bold red" if over else ""),
-            format_share(target.stall_budget_share),
+            format_share(target.stall_budget_share) if budgeted else "-",
             hit_text(target),
             "idle age" if target.model.by_idle_age else auc,
         )

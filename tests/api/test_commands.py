@@ -58,15 +58,25 @@ def test_restore_returns_when_the_memory_is_back(loop, damond):
     assert loop.states["db"] == "paused"
 
 
-def test_restore_does_not_claim_that_a_dry_runs_memory_is_back(loop, damond, monkeypatch):
+def change_targets(loop, **fields):
     status = loop.status
 
-    def dry_status():
+    def changed():
         now = status()
-        dry = [replace(one, dry_run=True, paged_out_bytes_total=0) for one in now.targets]
-        return replace(now, targets=dry)
+        return replace(now, targets=[replace(one, **fields) for one in now.targets])
 
-    monkeypatch.setattr(loop, "status", dry_status)
+    loop.status = changed
+
+
+@pytest.mark.parametrize("command", ["status", "top"])
+def test_a_share_to_save_is_shown_with_no_stall_budget(loop, damond, command):
+    assert "0.1%" in damond(command).stdout
+    change_targets(loop, save_share=0.6)
+    assert "0.1%" not in damond(command).stdout
+
+
+def test_restore_does_not_claim_that_a_dry_runs_memory_is_back(loop, damond):
+    change_targets(loop, dry_run=True, paged_out_bytes_total=0)
     assert "nothing was brought back" in damond("restore", "db").stdout
 
 
