@@ -57,8 +57,8 @@ def _guilty(found: Blame) -> Iterator[Block]:
                 clue.feature,
                 f"{clue.mean_shap:+.3f}",
                 f"{clue.mean_shap_elsewhere:+.3f}",
-                feature_value(clue.median),
-                feature_value(clue.median_elsewhere),
+                feature_value(clue.feature, clue.median),
+                feature_value(clue.feature, clue.median_elsewhere),
             ]
             for clue in found.clues
         ],

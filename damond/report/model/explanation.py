@@ -79,7 +79,7 @@ def _spaced(curve: Dependence, count: int) -> list[int]:
 def _dependence_rows(curve: Dependence) -> list[list[str]]:
     points = _spaced(curve, _LABELLED_POINTS)
     return [
-        [curve.feature, *(feature_value(curve.values[i]) for i in points)],
+        [curve.feature, *(feature_value(curve.feature, curve.values[i]) for i in points)],
         ["  p_hot", *(f"{'x' * curve.impossible[i]}{curve.mean[i]:.2f}" for i in points)],
     ]
 
@@ -91,7 +91,7 @@ def _draw_dependence(curve: Dependence, axes: Axes) -> None:
     axes.plot(mean, ".-", color=BLUE, linewidth=2)
     axes.plot(marked, mean[marked], "x", color=RED)
     ticks = _spaced(curve, _LABELLED_POINTS)
-    axes.set_xticks(ticks, [feature_value(curve.values[i]) for i in ticks])
+    axes.set_xticks(ticks, [feature_value(curve.feature, curve.values[i]) for i in ticks])
     axes.set(xlabel=f"{curve.feature} ({curve.unit})", ylabel="p_hot", ylim=(-0.03, 1.03))
 
 
@@ -102,7 +102,7 @@ def prediction_blocks(one: OnePrediction) -> Iterator[Block]:
     effects = [
         [
             each.feature,
-            feature_value(each.value),
+            feature_value(each.feature, each.value),
             each.unit,
             f"{each.points:+.1f}",
             f"{each.log_odds:+.3f}",

@@ -3,6 +3,7 @@
 from damond_policy.rhythm import NEVER_S
 
 DASH = "-"
+_MAY_BE_NONE = {"until_next", "next_in_horizons", "gap_due", "sweep_due"}
 
 
 def number(value: float | None, form: str = ".3f") -> str:
@@ -10,9 +11,9 @@ def number(value: float | None, form: str = ".3f") -> str:
     return DASH if value is None else format(value, form)
 
 
-def feature_value(value: float) -> str:
-    """Features say "none expected" with a huge number, which may have been divided by H."""
-    if abs(value) >= NEVER_S / 10:
+def feature_value(feature: str, value: float) -> str:
+    """Some features say "none expected" with a huge number, which may have been divided by H."""
+    if feature in _MAY_BE_NONE and abs(value) >= NEVER_S / 10:
         return "none"
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{round(value, 3):z.3g}"
 
