@@ -19,8 +19,11 @@ def _names(help: str, default: str | bool = False) -> Any:
 def command(
     traces: shared.TracesArgument,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="A new folder, or a model's to replace.")
+        Path | None, typer.Option(metavar="DIR", help="A new or empty folder for the model.")
     ] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Replace a model in --out, whatever the verdict.")
+    ] = False,
     test: Annotated[
         list[Path] | None,
         typer.Option(metavar="TRACE", help="Test on this.", show_default="each trace's last 25%"),
@@ -66,7 +69,7 @@ def command(
     from damond_policy.training.pipeline import Options
 
     options = Options(horizon, seed, base, dropped, added, tune, simulator, save, split_at)
-    run(Request(traces, test or [], options, max_rows, out, html, json))
+    run(Request(traces, test or [], options, max_rows, out, replace, html, json))
 
 
 def _feature_sets(*typed: list[str] | None) -> tuple[list[str], list[str], list[str]]:

@@ -1,4 +1,4 @@
-"""A model folder appears whole or not at all, and replaces nothing but another model."""
+"""A model folder appears whole or not at all, and replaces only a model, and only if asked."""
 
 import ctypes
 import os
@@ -19,10 +19,10 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 @contextmanager
-def whole_folder(path: Path) -> Iterator[Path]:
+def whole_folder(path: Path, *, replace: bool = False) -> Iterator[Path]:
     """A draft folder, which takes the place of `path` if the block ends without an error."""
     real = path.resolve()
-    _check_replaceable(path)
+    _check_replaceable(path, replace)
     try:
         real.parent.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=".damond-", dir=real.parent))
@@ -33,7 +33,7 @@ def whole_folder(path: Path) -> Iterator[Path]:
         yield draft
         for each in (*draft.iterdir(), draft):
             _sync(each)
-        _check_replaceable(path)  # Training takes long enough for someone to add a file.
+        _check_replaceable(path, replace)  # Training takes long enough for someone to add a file.
         _put_in_place(draft, real)
     except OSError as error:
         raise DamondError(f"{path} was not written: {error.strerror}.") from None
@@ -41,7 +41,7 @@ def whole_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _check_replaceable(path: Path) -> None:
+def _check_replaceable(path: Path, replace: bool) -> None:
     if not path.exists():
         return
     if not path.is_dir():
@@ -55,7 +55,12 @@ def _check_replaceable(path: Path) -> None:
     if foreign:
         raise InputError(
             f"{path} holds {foreign[0].name}, which is no part of a damond model and would be "
-            "lost. Name a new or empty folder, or one that holds only a model."
+            "lost. Name a new or empty folder."
+        )
+    if entries and not replace:
+        raise InputError(
+            f"{path} already holds a model, which may be in use, and the new one may be worse. "
+            "Name a new folder, or add --replace."
         )
 
 

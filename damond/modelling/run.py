@@ -38,6 +38,7 @@ class Request:
     max_rows: int
     out: Path | None
     """Without it, the run ends before the test period."""
+    replace: bool
     html: Path | None
     json: bool
 
@@ -110,5 +111,5 @@ def _open_outputs(
     pages = [stack.enter_context(whole_file(html, inputs))] if html else []
     if not out:
         return pages, None
-    draft = stack.enter_context(whole_folder(out))
+    draft = stack.enter_context(whole_folder(out, replace=request.replace))
     return [*pages, stack.enter_context(whole_file(draft / REPORT_FILE))], draft

@@ -10,9 +10,11 @@ from typer.testing import CliRunner
 from bench.traces import as_text, synthetic
 from damond.cli.main import app
 from damond.modelling import run
+from damond.report.model.figures import feature_value
 from damond_policy.errors import InputError
 from damond_policy.features import NAMES
 from damond_policy.model import Model
+from damond_policy.rhythm import NEVER_S
 from damond_policy.training import pipeline
 from damond_policy.training.fit import fit
 from damond_policy.training.verdict import Replay, Replayed
@@ -110,14 +112,15 @@ def test_a_trial_of_features_leaves_the_test_period_alone(trace):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("--test {trace}", "is the same as the training trace"),
-        ("--horizon 1min", "too little data"),
+        ("", "already holds a model"),
+        ("--replace --test {trace}", "is the same as the training trace"),
+        ("--replace --horizon 1min", "too little data"),
         ("--horizon 1s", "from 2s to 10min"),
         ("--drop phaze", "Did you mean phase"),
         ("--features phase --drop phase", "no feature is left"),
         ("--html {trace}", "would replace a trace"),
         ("--html {folder}/page.html", "inside the model's folder"),
-        ("missing.txt", "No such file"),
+        ("--replace missing.txt", "No such file"),
     ],
 )
 def test_a_refused_run_leaves_the_working_model(trace, trained, words, message):
@@ -127,6 +130,12 @@ def test_a_refused_run_leaves_the_working_model(trace, trained, words, message):
         damond("train", trace, "--out", folder, *words.format(trace=trace, folder=folder).split())
     assert sorted(trace.parent.rglob("*")) == before
     assert Model.load(folder).manifest.sha256 == result["model_sha256"]
+
+
+@pytest.mark.parametrize("name", ["since_last", "since_burst", "idle_in_horizons"])
+def test_days_of_idleness_are_not_mistaken_for_no_value(name):
+    assert feature_value(name, 3 * 86400.0) == "259,200"
+    assert feature_value("until_next", NEVER_S) == feature_value("gap_due", -NEVER_S) == "none"
 
 
 def test_partial_dependence_needs_no_extra():
