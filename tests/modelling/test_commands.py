@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -11,13 +12,14 @@ from bench.traces import as_text, synthetic
 from damond.cli.main import app
 from damond.modelling import run
 from damond.report.model.figures import feature_value
+from damond.traces.recording import RecordingWriter
+from damond_policy.cells import Cells
 from damond_policy.errors import InputError
 from damond_policy.features import NAMES
 from damond_policy.model import Model
+from damond_policy.observation import Observation
 from damond_policy.rhythm import NEVER_S
-from damond_policy.training import pipeline
-from damond_policy.training.fit import fit
-from damond_policy.training.verdict import Replay, Replayed
+from damond_policy.settings import Settings
 
 HOSTILE = "<script>[red]\x1b.txt"
 FEW = "--features=since_last,phase,until_next"
@@ -58,14 +60,26 @@ def test_train_writes_a_model_with_dated_reports_that_hold_no_address(trained):
         assert not re.search(r'0x7f|"start"', text)
 
 
-def test_a_model_that_passes_every_check_is_recommended(trace, tmp_path, monkeypatch):
-    rows = pipeline.simulated_rows(0).at_most(5000)
-    poor = fit(rows.features, rows.hot, names=["mean_100"])
-    halved = Replay("a", 60, 1, Replayed(0.6, 500, 9000), Replayed(0.6, 1000, 9000))
-    monkeypatch.setattr(Model, "load", lambda: poor)
-    monkeypatch.setattr(pipeline, "replay", lambda *_: halved)
+def echoes(path, seed, ticks):
+    """A faint access at a random time, and a strong one 25 s later: a pattern without a period."""
+    first = np.random.default_rng(seed).random((ticks, 256)) < 0.005
+    cells = Cells.uniform(256)
+    with RecordingWriter(path) as writer:
+        writer.begin("target", Settings(), "")
+        for tick, accesses in enumerate(np.float32(first + 9 * np.roll(first, 25, axis=0))):
+            writer.write("target", Observation(tick, 1, cells, accesses))
+    return path
+
+
+def test_a_model_that_learns_what_the_embedded_one_misses_is_recommended(tmp_path, monkeypatch):
     monkeypatch.setattr(run, "as_html", lambda *_: b"")
-    assert "Use the new model" in damond("train", trace, "--out", tmp_path / "m", "--no-simulator")
+    past, future = echoes(tmp_path / "past", 1, 260), echoes(tmp_path / "future", 2, 150)
+    (folder := tmp_path / "model").mkdir()
+    Model.load().save(folder)
+    quick = "--no-simulator", "--max-rows=16000", "--features=since_last,mean_100,horizon"
+    text = damond("train", past, "--test", future, "--out", folder, "--replace", "--tune=1", *quick)
+    assert "Use the new model" in text
+    assert Model.load(folder).names == ("mean_100", "since_last", "horizon")
 
 
 def test_the_page_is_private_self_contained_and_escaped(trained):
