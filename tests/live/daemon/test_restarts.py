@@ -114,3 +114,10 @@ def test_a_command_is_tiered_and_sigterm_ends_it_and_frees_damon(rig):
     (pid,) = daemon.target().pids
     assert (daemon.stop(), kdamonds()) == (128 + signal.SIGTERM, 0)
     assert not Path(f"/proc/{pid}").exists()
+
+
+def test_a_users_file_given_as_the_audit_log_is_left_as_it_was(rig):
+    (notes := rig.folder / "notes").write_text("mine\n")
+    refused = damond("run", "--audit", notes, "--", "true")
+    assert (refused.returncode, notes.read_text(), kdamonds()) == (2, "mine\n", 0)
+    assert "is not an audit log" in refused.stderr
