@@ -106,7 +106,7 @@ class Model:
         margins = self.booster.predict(
             np.ascontiguousarray(used[new]), raw_score=True, num_threads=1
         )
-        return np.asarray(margins)[new.cumsum() - 1]
+        return np.asarray(margins).take(new.cumsum() - 1)
 
     def predict(self, rows: Floats) -> Floats:
         """`p_hot` for each row."""
