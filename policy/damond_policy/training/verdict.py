@@ -158,8 +158,10 @@ def _horizon_checks(scores: Scores) -> Iterator[Check]:
 
 
 def _change(new: int, old: int) -> str:
-    if new == old or not old:
-        return "the same amount" if new == old else "more"
+    if abs(new - old) <= 0.005 * old:
+        return "about the same amount"
+    if not old:
+        return "more"
     return f"{abs(new / old - 1):.0%} {'less' if new < old else 'more'}"
 
 

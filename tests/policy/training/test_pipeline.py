@@ -94,6 +94,11 @@ def test_a_new_model_must_clearly_refault_less_at_no_other_cost(workload, models
     assert judge(workload.rows.at_most(3000), models, 10, replays).use == use
 
 
+def test_a_change_too_small_to_print_is_called_the_same(workload, models):
+    checks = judge(workload.rows.at_most(1000), models, 10, [replayed(0, pageout_mib=1001)]).checks
+    assert any("pages out about the same amount" in each.text for each in checks)
+
+
 def test_a_model_that_ranks_no_better_loses_whatever_its_refaults(workload, models):
     for pair in (models[::-1], (models[0], models[0])):
         assert judge(workload.rows.at_most(3000), pair, 10, [replayed(0)]).use == "embedded"
