@@ -49,8 +49,8 @@ def command(
     from damond.modelling.reading import Reader
     from damond.output import whole_file
     from damond.report import terminal
-    from damond.report.document import Text, as_html, print_blocks
-    from damond.report.model.study import study_blocks
+    from damond.report.document import Heading, Text, as_html, print_blocks
+    from damond.report.model.study import study_blocks, summary_blocks
     from damond_policy.model import Model
     from damond_policy.training.study import Question, study
     from damond_policy.training.workloads import Sampling
@@ -71,10 +71,11 @@ def command(
             *(Text(remark, "muted") for remark in reader.remarks),
             *study_blocks(found),
         ]
+        summary = [*summary_blocks(found)]
         if page:
-            page.write(as_html("damond explain", blocks))
+            page.write(as_html("damond explain", [*summary, *blocks]))
     if json:
         about = {"model_sha256": loaded.manifest.sha256, "horizon_s": horizon}
         typer.echo(to_json({**reader.as_json(workloads), **about, **vars(found)}))
     else:
-        print_blocks(blocks)
+        print_blocks([*blocks, Heading("In short"), *summary])

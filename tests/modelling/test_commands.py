@@ -114,6 +114,20 @@ def test_an_idle_trace_is_explained_with_dashes(tmp_path):
     text = damond("explain", path)
     assert re.search(r"hot +0 \(0\.0%\) +0 \(0\.0%\) +- +- +-", text)
     assert "The log-odds are exact" in text
+    assert "can't be judged" in text
+
+
+def test_explain_says_in_words_when_training_is_worth_a_try(tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    text = damond("explain", echoes(tmp_path / "t", 1, 260), "--max-rows=4000", "--feature=phase")
+    assert " ".join(text.split()).endswith("Try `damond train`.")
+
+
+def test_a_narrow_terminal_never_breaks_an_address(trace, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    text = damond("explain", trace, "--max-rows=1000", "--feature=phase")
+    slices = text[text.index("Error analysis") : text.index("Worst cells")]
+    assert {len(each) for each in re.findall(r"0x\w*", slices)} == {len("0x7f0000000000")}
 
 
 def test_a_trial_of_features_leaves_the_test_period_alone(trace):

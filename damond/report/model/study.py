@@ -7,7 +7,29 @@ from damond.report.model.diagnostics import diagnostics_blocks
 from damond.report.model.errors import error_blocks
 from damond.report.model.explanation import dependence_blocks, importance_blocks, prediction_blocks
 from damond.report.model.training import finding_text
+from damond_policy.features import COLUMN, FEATURES
 from damond_policy.training.study import Study
+
+_WORTH_TRAINING = 0.01
+"""In excess log loss."""
+
+
+def summary_blocks(found: Study) -> Iterator[Block]:
+    """The report in three sentences."""
+    if (auc := found.diagnostics.score.auc) is None:
+        yield Text("All rows are of one class, so the model's ranking can't be judged.", "verdict")
+    else:
+        text = f"It ranks needed memory above idle memory in {auc:.1%} of pairs; a guess gets 50%."
+        yield Text(text, "verdict")
+    first = FEATURES[COLUMN[found.explanation.importance[0].feature]]
+    yield Text(f"It relies most on {first.name}: {first.meaning.replace('`', '')}")
+    if not found.errors:
+        return
+    if found.errors.whole.excess_loss > _WORTH_TRAINING:
+        advice = "`damond train --no-simulator`" if found.trained_on else "`damond train`"
+        yield Text(f"A model of these traces alone predicts them better. Try {advice}.")
+    else:
+        yield Text("A quick model of these traces does not predict them clearly better.")
 
 
 def study_blocks(found: Study) -> Iterator[Block]:

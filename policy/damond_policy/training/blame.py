@@ -130,7 +130,7 @@ def _slices(
         count = min(len(starts), max(2, _ADDRESS_RANGES // len(present)))
         for part in np.array_split(starts, count):
             inside = own & (rows.start >= part[0]) & (rows.start <= part[-1])
-            yield "address", f"{prefix}{part[0]:#x}-{rows.end[inside].max():#x}", inside
+            yield "address", f"{prefix}{part[0]:#x} to {rows.end[inside].max():#x}", inside
 
 
 def _worst_cells(
