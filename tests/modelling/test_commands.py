@@ -134,6 +134,8 @@ def test_a_trial_of_features_leaves_the_test_period_alone(trace):
     text = damond("train", trace, FEW, "--drop", "phase", "--no-simulator", "--validate-only")
     assert "Change of features: -phase" in text
     assert "The test period was not used" in text
+    assert "need a second workload" in text
+    assert "too little data" not in text
     assert "\x1b" not in text
 
 

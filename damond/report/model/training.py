@@ -42,10 +42,11 @@ def leak_blocks(leaks: Leaks) -> Iterator[Block]:
 
 def validation_blocks(known: Validation, horizon_s: float) -> Iterator[Block]:
     yield Heading("Validation")
+    simulated = f" Training adds {known.simulated_rows:,} simulated rows, which no score counts."
     yield Text(
         f"{known.rows:,} rows come before the test period. Each fold is scored at a horizon of "
-        f"{horizon_s:g} s, by a model of the rows before it, with a gap of one horizon. "
-        f"Training adds {known.simulated_rows:,} simulated rows, which no score counts."
+        f"{horizon_s:g} s, by a model of the rows before it, with a gap of one horizon."
+        + (simulated if known.simulated_rows else "")
     )
     yield Table(
         ["Fold", "Rows", "Hot", "AUC", "Log loss"],
@@ -82,10 +83,11 @@ def validation_blocks(known: Validation, horizon_s: float) -> Iterator[Block]:
             ],
         )
     else:
-        yield Text("This needs a second workload, or the simulated rows.")
+        yield Text("This and the error analysis need a second workload, or the simulated rows.")
     yield from diagnostics_blocks(known.diagnostics, "out-of-fold predictions")
-    compared = "The model never saw the row's workload, and the reference saw its past."
-    yield from error_blocks(known.errors, compared)
+    if known.errors:
+        compared = "The model never saw the row's workload, and the reference saw its past."
+        yield from error_blocks(known.errors, compared)
 
 
 def _trial(trial: Trial) -> Iterator[Block]:
