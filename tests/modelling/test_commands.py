@@ -119,7 +119,9 @@ def test_an_idle_trace_is_explained_with_dashes(tmp_path):
 
 def test_explain_says_in_words_when_training_is_worth_a_try(tmp_path, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
-    text = damond("explain", echoes(tmp_path / "t", 1, 260), "--max-rows=4000", "--feature=phase")
+    text = damond("explain", echoes(tmp_path / "t", 1, 260), "--max-rows=4000")
+    curves = re.findall(r"^ +p_hot( +x?\d\.\d\d\b.*)$", text, re.MULTILINE)
+    assert [len(each.split()) > 1 for each in curves] == [True] * 10
     assert " ".join(text.split()).endswith("Try `damond train`.")
 
 

@@ -19,9 +19,11 @@ def summary_blocks(found: Study) -> Iterator[Block]:
     if (auc := found.diagnostics.score.auc) is None:
         yield Text("All rows are of one class, so the model's ranking can't be judged.", "verdict")
     else:
-        text = f"It ranks needed memory above idle memory in {auc:.1%} of pairs; a guess gets 50%."
-        yield Text(text, "verdict")
-    first = FEATURES[COLUMN[found.explanation.importance[0].feature]]
+        text = f"The model ranks needed memory above idle memory in {auc:.1%} of pairs."
+        yield Text(f"{text} A guess gets 50%.", "verdict")
+    # A feature that shifts every row alike has a large SHAP value, and decides nothing.
+    most = max(found.explanation.importance, key=lambda each: each.permutation or 0)
+    first = FEATURES[COLUMN[most.feature]]
     yield Text(f"It relies most on {first.name}: {first.meaning.replace('`', '')}")
     if not found.errors:
         return

@@ -53,6 +53,11 @@ def feature_named(name: str) -> str:
     raise InputError(f"no feature is called {name[:40]!r}. {hint}")
 
 
+def grid(values: Floats) -> Floats:
+    """The values that a feature is forced to."""
+    return np.unique(np.percentile(values, _PERCENTILES, method="nearest"))
+
+
 def partial_dependence(
     model: Model, rows: Floats, feature: str, curves: int = MAX_CURVES, seed: int = 0
 ) -> Dependence:
@@ -63,7 +68,7 @@ def partial_dependence(
     rows = rows[np.isfinite(rows[:, column])]
     if not len(rows):
         raise InputError(f"there are no rows with a value of {feature} yet.")
-    values = np.unique(np.percentile(rows[:, column], _PERCENTILES, method="nearest"))
+    values = grid(rows[:, column])
     forced = rows[:MAX_ROWS].copy()
     p_hot = np.empty((len(forced), len(values)))
     for point, value in enumerate(values):

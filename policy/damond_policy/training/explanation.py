@@ -8,7 +8,7 @@ import numpy as np
 from scipy.cluster import hierarchy
 from scipy.stats import rankdata
 
-from damond_policy.analysis.dependence import Dependence, partial_dependence
+from damond_policy.analysis.dependence import Dependence, grid, partial_dependence
 from damond_policy.analysis.points import in_probability
 from damond_policy.analysis.stored import DIAGNOSTICS_FILE, EXPLANATION_FILE, store
 from damond_policy.arrays import Floats
@@ -103,7 +103,7 @@ def explain(model: Model, rows: Rows, features: Sequence[str] = (), seed: int = 
     ]
     importance.sort(key=lambda each: -each.mean_abs_shap)
     varying = [
-        each.feature for each in importance if np.ptp(rows.features[:, COLUMN[each.feature]])
+        each.feature for each in importance if len(grid(rows.features[:, COLUMN[each.feature]])) > 1
     ]
     curves = [
         partial_dependence(model, rows.features, name, seed=seed)
