@@ -35,10 +35,8 @@ def _state(target: Target, watching: bool) -> tuple[State, str | None]:
         return "held", target.obstacle
     if target.plan.time_s < target.config.settings.warmup_s:
         return "warming_up", None
-    if target.config.settings.save_share is None and target.engine.planner.stall_budget.spent:
-        return "held", "stalls have passed the budget"
-    if target.engine.planner.blind:
-        return "held", "most ticks are missed; give damond more CPU"
+    if doubt := target.doubt():
+        return "held", doubt
     return "active", target.census.problem
 
 

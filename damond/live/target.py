@@ -83,7 +83,18 @@ class Target:
             return "paused"
         if self.config.dry_run:
             return "it is now a dry run"
-        return self.obstacle if kind == "pageout" else None
+        if kind != "pageout":
+            return None
+        making_room = self.plan is not None and self.plan.short_of_room
+        return self.obstacle or self.doubt(making_room)
+
+    def doubt(self, making_room: bool = False) -> str | None:
+        """Why the engine has stopped paging out, if it has."""
+        planner = self.engine.planner
+        if planner.blind:
+            return "most ticks are missed; give damond more CPU"
+        budgeted = self.config.settings.save_share is None and not making_room
+        return "stalls have passed the budget" if budgeted and planner.stall_budget.spent else None
 
     def log_outcomes(self) -> None:
         for outcome in self.tier.collect():
