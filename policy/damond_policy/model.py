@@ -106,7 +106,8 @@ class Model:
         margins = self.booster.predict(
             np.ascontiguousarray(used[new]), raw_score=True, num_threads=1
         )
-        return np.asarray(margins).take(new.cumsum() - 1)
+        by_row: Floats = np.asarray(margins)[new.cumsum() - 1]
+        return by_row
 
     def predict(self, rows: Floats) -> Floats:
         """`p_hot` for each row."""
