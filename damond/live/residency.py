@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond.kernel import pagemap
-from damond.kernel.damon import SAMPLE_S
+from damond.kernel.damon import AGGREGATION_S, SAMPLE_S
 from damond.kernel.pagemap import Flags
 from damond.live.mover import Kind, Move
 from damond.live.probes import PROBE_PAGES, Probes
@@ -187,7 +187,9 @@ class Residency:
             hit_bytes=int(cell["unused_bytes"][used].sum()),
         )
         cell["unused_bytes"][used] = cell["returned"] = cell["evidence"] = 0
-        cell["own_count"][cell["own_ended_s"] < end_s - REPORT_LAG_S] = 0
+        # On a busy host a report comes later than that, so a touch that has yet to show still may.
+        lag_s = REPORT_LAG_S + AGGREGATION_S * (counts == 0)
+        cell["own_count"][cell["own_ended_s"] < end_s - lag_s] = 0
         cell["was_far"] = is_far
         if end_s - self._aged_s >= AGEING_STEP_S:
             self._aged_s = end_s

@@ -52,6 +52,14 @@ def test_a_prefetch_is_not_an_access():
     assert cell.tick(count=1).accesses == 1
 
 
+def test_a_prefetch_is_not_an_access_when_the_report_before_it_comes_late():
+    cell = Cell(SWAPPED)
+    cell.move("prefetch")
+    assert cell.tick(count=0, step_s=0.6).accesses == 0
+    assert cell.tick(count=1, step_s=0.5).accesses == 0
+    assert cell.tick(count=1).accesses == 1
+
+
 def test_a_real_access_in_the_tick_of_a_prefetch_shows_by_its_witness():
     cell = Cell(SWAPPED)
     (witness,) = cell.move("prefetch")
