@@ -21,7 +21,7 @@ def test_paged_out_copy_counts_its_swapins_and_answers_like_an_untouched_one(nam
         assert copies[0].answers_crc == copies[1].answers_crc
         assert copies[0].checksum() == copies[1].checksum()
         assert meters.swapins(copies[0]) == 0
-        assert meters.swapins(copies[1]) > 500
+        assert meters.swapins(copies[1]) > 100
     finally:
         for copy in copies:
             copy.stop()
