@@ -25,7 +25,9 @@ def test_history_and_a_pause_survive_a_restart_and_damaged_state_is_set_aside(ri
     assert daemon.status().paused
     until(lambda: daemon.target().cells)
     assert daemon.lines(event="history_restored")
-    assert daemon.control("resume").targets[0].state == "active", "no second warm-up"
+    # After a slow restart it is held for a moment, as after any long gap, but it doesn't warm up.
+    assert daemon.control("resume").targets[0].state in ("active", "held")
+    until(lambda: daemon.target().state == "active")
     until(lambda: puppet.far("data") == 1)
     assert daemon.stop(signal.SIGINT) == 0
 
