@@ -36,7 +36,7 @@ test-host: test-tools
 	OMP_NUM_THREADS=1 nice -n 19 $(DEV)/$(PYTEST)
 
 test-live: test-tools
-	$(GUEST) --timeout 1000 -- $(PYTEST) tests/live --ignore tests/live/systemd
+	$(GUEST) --timeout 1100 -- $(PYTEST) tests/live --ignore tests/live/systemd
 
 test-systemd: test-tools deb
 	$(GUEST) --timeout 1000 --systemd -- $(PYTEST) tests/live/systemd
