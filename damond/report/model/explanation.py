@@ -1,10 +1,12 @@
 """Importance, partial dependence and one prediction, in a report."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
 
 from damond.report.document import Block, Chart, Charts, Heading, Table, Text
 from damond.report.model.figures import address_range, feature_value, number
@@ -13,6 +15,9 @@ from damond_policy.analysis.dependence import MOSTLY, Dependence
 from damond_policy.features import COLUMN, FEATURES
 from damond_policy.training.explanation import Explanation
 from damond_policy.training.study import OnePrediction
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _LABELLED_POINTS = 7
 

@@ -108,10 +108,10 @@ def _contradictions(
     links = {}
     for name in (name for name in names if name != feature):
         theirs = bins_of(rows[:, COLUMN[name]], rows[:, COLUMN[name]], _BINS)
-        seen = np.zeros((mine.max() + 1, theirs.max() + 1))
-        np.add.at(seen, (mine, theirs), 1)
+        height, width = mine.max() + 1, theirs.max() + 1
+        seen = np.bincount(mine * width + theirs, minlength=height * width).reshape(height, width)
         expected = np.outer(seen.sum(axis=1), seen.sum(axis=0)) / len(rows)
-        clashes = ((seen == 0) & (expected >= _MIN_EXPECTED))[forced][:, theirs]
+        clashes = ((seen == 0) & (expected >= _MIN_EXPECTED))[forced].take(theirs, axis=1)
         impossible |= clashes
         links[name] = clashes.mean()
     ranked = sorted(links, key=lambda name: -links[name])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from damond_policy.arrays import Bools, Floats, Ints
+from damond_policy.rhythm import LONG_AGO_S
 from damond_policy.stateful import Stateful
 
 BEHAVIOURS = ("cold", "hot", "periodic", "scan", "bursty")
@@ -12,7 +13,6 @@ _GAPS = 6
 _BURST_GAP_S = 2.5
 _MEMORY_S = 100.0
 _MAX_STEP_S = 3.5
-_LONG_AGO_S = -1e9
 
 
 class Behaviours(Stateful):
@@ -26,8 +26,8 @@ class Behaviours(Stateful):
     def __init__(self) -> None:
         super().__init__()
         self.time_s = 0.0
-        self.active_s = self.per_cell("active_s", _LONG_AGO_S, np.float64)
-        self.burst_s = self.per_cell("burst_s", _LONG_AGO_S, np.float64)
+        self.active_s = self.per_cell("active_s", LONG_AGO_S, np.float64)
+        self.burst_s = self.per_cell("burst_s", LONG_AGO_S, np.float64)
         self.gaps_s = self.per_cell("gaps_s", 0, np.float32, _GAPS)
         self.swept = self.per_cell("swept", 0, np.uint8)
         """A bit for each of the last bursts: whether it was part of a sweep."""
@@ -44,7 +44,7 @@ class Behaviours(Stateful):
         fired = cells[time_s - self.active_s[cells] > max(_BURST_GAP_S, 1.5 * tick_s)]
         self.active_s[cells] = time_s
         if len(fired):
-            again = fired[self.burst_s[fired] > _LONG_AGO_S]
+            again = fired[self.burst_s[fired] > LONG_AGO_S]
             self.gaps_s[1:, again] = self.gaps_s[:-1, again]
             self.gaps_s[0, again] = time_s - self.burst_s[again]
             self.burst_s[fired] = time_s

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.features import COLUMN, FEATURES, Features
@@ -70,7 +71,13 @@ class Sampler:
     It holds at most about twice `max_rows`: when full, it drops half and halves its rate.
     """
 
-    _MORE_COLUMNS: tuple[tuple[str, type], ...] = ()
+    _COLUMNS: ClassVar[dict[str, DTypeLike]] = {
+        "features": (np.float32, len(FEATURES)),
+        **dict.fromkeys(("time_s", "next_access_s", "watched_s"), np.float64),
+        **dict.fromkeys(("space", "start", "end", "cell"), np.int64),
+        "horizon_s": np.float32,
+        "watched": bool,
+    }
 
     def __init__(self, max_rows: int, seed: int, horizon_s: float | None, share: float = 1) -> None:
         """With no `horizon_s`, each row draws its own. `share` is the rate to begin with."""
@@ -78,16 +85,8 @@ class Sampler:
         self._rng = np.random.default_rng(seed)
         self._history = History()
         self._count = 0
-        self._table = np.zeros(
-            0,
-            [
-                ("features", np.float32, len(FEATURES)),
-                *((name, np.float64) for name in ("time_s", "next_access_s", "watched_s")),
-                *((name, np.int64) for name in ("space", "start", "end", "cell")),
-                ("watched", bool),
-                *self._MORE_COLUMNS,
-            ],
-        )
+        # An array for each column, since labelling reads a few columns of many rows at every tick.
+        self._table = {name: np.zeros(0, dtype) for name, dtype in self._COLUMNS.items()}
         # Rows that wait for an access, and those among all rows that wait for their horizon's end.
         self._waiting = self._open = np.zeros(0, int)
 
@@ -111,17 +110,16 @@ class Sampler:
 
     def rows(self) -> Rows:
         """Up to `max_rows` rows in time order: those whose whole horizon has been watched."""
-        return Rows(**self._columns())
+        return Rows(**self._columns(Rows))
 
-    def _columns(self) -> dict[str, np.ndarray]:
-        table = self._table[: self._count]
-        usable = np.flatnonzero(table["watched"])
+    def _columns(self, kind: type[Rows]) -> dict[str, np.ndarray]:
+        """The fields of `kind` that the table holds, and the label."""
+        table = self._table
+        usable = np.flatnonzero(table["watched"][: self._count])
         if len(usable) > self.max_rows:
             usable = np.sort(self._rng.choice(usable, self.max_rows, replace=False))
-        names = [*Rows.__annotations__, *(name for name, _ in self._MORE_COLUMNS)]
-        columns = {name: table[name][usable] for name in names if name != "hot"}
-        horizon_s = columns["features"][:, COLUMN["horizon"]]
-        return {"hot": columns["next_access_s"] <= horizon_s, **columns}
+        columns = {f.name: table[f.name][usable] for f in fields(kind) if f.name in table}
+        return {"hot": columns["next_access_s"] <= table["horizon_s"][usable], **columns}
 
     def _observe(self, observation: Observation) -> Ints | None:
         origin = self._history.observe(observation)
@@ -132,20 +130,31 @@ class Sampler:
     def _horizons(self, count: int) -> float | Floats:
         return self._horizon_s or any_horizon(self._rng, count)
 
-    def _draw(self, cells: Ints) -> np.ndarray:
-        history, first = self._history, self._count
+    def _describe(self, cells: Ints) -> dict[str, np.ndarray | float]:
+        """A value for each of `_COLUMNS`, for new rows of `cells`."""
+        history = self._history
+        features = Features(history).rows(self._horizons(len(cells)), cells)
+        return {
+            "features": features,
+            "time_s": history.time_s,
+            "next_access_s": np.inf,
+            "watched_s": history.watched_s[cells],
+            **{name: getattr(history.cells, name)[cells] for name in ("space", "start", "end")},
+            "cell": cells,
+            "horizon_s": features[:, COLUMN["horizon"]],
+            "watched": False,
+        }
+
+    def _draw(self, cells: Ints) -> None:
+        table, first = self._table, self._count
         self._count += len(cells)
-        if self._count > len(self._table):
-            self._table = np.resize(self._table[:first], self._count + self._count // 4)
-        new = self._table[first : self._count]
-        new["features"] = Features(history).rows(self._horizons(len(cells)), cells)
-        new["time_s"], new["next_access_s"], new["watched"] = history.time_s, np.inf, False
-        new["watched_s"], new["cell"] = history.watched_s[cells], cells
-        for name in ("space", "start", "end"):
-            new[name] = getattr(history.cells, name)[cells]
+        for name, values in self._describe(cells).items():
+            if self._count > len(table[name]):
+                spare = np.zeros(len(cells) + first // 2, self._COLUMNS[name])
+                table[name] = np.concatenate([table[name][:first], spare])
+            table[name][first : self._count] = values
         drawn = np.arange(first, self._count)
         self._waiting, self._open = np.append(self._waiting, drawn), np.append(self._open, drawn)
-        return new
 
     def _label(self) -> None:
         history, table = self._history, self._table
@@ -153,9 +162,8 @@ class Sampler:
         rows, self._waiting = self._waiting[accessed], self._waiting[~accessed]
         table["next_access_s"][rows] = history.time_s - table["time_s"][rows]
 
-        horizon_s = table["features"][self._open, COLUMN["horizon"]]
         age_s = history.time_s - table["time_s"][self._open]
-        ended = age_s >= horizon_s
+        ended = age_s >= table["horizon_s"][self._open]
         rows, self._open = self._open[ended], self._open[~ended]
         watched_s = history.watched_s[table["cell"][rows]] - table["watched_s"][rows]
         table["watched"][rows] = watched_s >= _MIN_WATCHED_SHARE * age_s[ended]
@@ -178,8 +186,10 @@ class Sampler:
         position = kept.cumsum() - 1
         self._waiting = position[self._waiting[kept[self._waiting]]]
         self._open = position[self._open[kept[self._open]]]
-        self._table = self._table[: self._count][kept]
-        self._count = len(self._table)
+        count = int(kept.sum())
+        for column in self._table.values():
+            column[:count] = column[: self._count][kept]
+        self._count = count
 
 
 def sample(

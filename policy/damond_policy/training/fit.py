@@ -1,8 +1,9 @@
 """Fitting a model to labelled rows, the same way every time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import lightgbm
+import numpy as np
 from pydantic import JsonValue
 
 from damond_policy.arrays import Bools, Floats
@@ -37,9 +38,36 @@ def fit(
     about: Mapping[str, JsonValue] | None = None,
 ) -> Model:
     """Train on the named columns of `features`. `about` goes into the manifest."""
-    data = lightgbm.Dataset(features[:, [COLUMN[n] for n in names]], hot, feature_name=list(names))
-    rising = [int(FEATURES[COLUMN[name]].only_heats) for name in names]
-    monotone = {"monotone_constraints": rising, "monotone_constraints_method": "intermediate"}
-    booster = lightgbm.train({**_REPEATABLE, **monotone, **parameters, "seed": seed}, data)
+    data = _dataset(features, hot, names, parameters, seed)
     training = {"rows": len(hot), "seed": seed, "parameters": dict(parameters), **(about or {})}
-    return Model.of_booster(booster, training)
+    return Model.of_booster(lightgbm.train(data.params or {}, data), training)
+
+
+def fit_subsets(
+    features: Floats,
+    hot: Bools,
+    subsets: Iterable[Bools],
+    *,
+    seed: int,
+    names: Sequence[str],
+    parameters: Mapping[str, JsonValue],
+) -> Iterator[Model]:
+    """A model of each subset of the rows. They share their bins, which take half of a fit."""
+    data = _dataset(features, hot, names, parameters, seed)
+    for subset in subsets:
+        part = data.subset(np.flatnonzero(subset).tolist())
+        yield Model.of_booster(lightgbm.train(data.params or {}, part), {})
+
+
+def _dataset(
+    features: Floats,
+    hot: Bools,
+    names: Sequence[str],
+    parameters: Mapping[str, JsonValue],
+    seed: int,
+) -> lightgbm.Dataset:
+    columns = [COLUMN[name] for name in names]
+    rising = [int(FEATURES[column].only_heats) for column in columns]
+    monotone = {"monotone_constraints": rising, "monotone_constraints_method": "intermediate"}
+    settings = {**_REPEATABLE, **monotone, **parameters, "seed": seed}
+    return lightgbm.Dataset(features[:, columns], hot, feature_name=list(names), params=settings)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -124,33 +124,17 @@ class Training:
         self.workloads = [*kept, *(each for each in tests if len(each.rows))]
         if not kept or (tests and len(self.workloads) == len(kept)):
             raise InputError("too little data: no cell was watched for a whole horizon.")
-        rows = pooled(self.workloads)
-        test_s = time_at(rows, 1 - TEST_SHARE, options.horizon_s)
-        if tests:
-            test_s = np.where(rows.workload < len(kept), np.inf, 0)
-        self._test_s = test_s[rows.workload.searchsorted(np.arange(len(self.workloads)))].tolist()
-        self.rows = rows[split_between(rows, test_s, np.inf, options.horizon_s).train]
-        self._test = rows[rows.time_s >= test_s]
-        leaks.check_windows(self.rows, self._test)
-        _check_classes(self.rows[self.rows.at_horizon(options.horizon_s)], options.horizon_s)
-
-        doing("Simulating other programs")
-        background = simulated_rows(options.seed)
+        self.rows, self._test, self._test_s = _hold_back(self.workloads, len(kept), options)
+        scored = self.rows[self.rows.at_horizon(options.horizon_s)]
+        _check_classes(scored, options.horizon_s)
         doing("Checking for leaks")
-        found = self._check_columns(background)
+        found = _check_columns(scored, options)
         self.leaks = replace(found, findings=repeats + found.findings)
         names = self._usable({*options.features, *options.add} - {*options.drop})
-        self.recipe = Recipe(
-            names, seed=options.seed, background=background if options.simulator else None
-        )
-
-    def _check_columns(self, control: Rows) -> leaks.Leaks:
-        rows = self.rows[self.rows.at_horizon(self.options.horizon_s)]
-        names = [name for name in NAMES if name in {*self.options.features, *self.options.add}]
-        columns, control = [COLUMN[name] for name in names], control.at_most(leaks.MAX_ROWS)
-        other = control.features[:, columns], control.hot
-        seed = self.options.seed
-        return leaks.check_columns(rows.features[:, columns], rows.hot, names, seed, other)
+        self.recipe = Recipe(names, seed=options.seed)
+        if options.simulator:
+            doing("Simulating other programs")
+            self.recipe = replace(self.recipe, background=simulated_rows(options.seed))
 
     def _usable(self, wanted: set[str]) -> list[str]:
         wanted -= {finding.subject for finding in self.leaks.findings if finding.left_out}
@@ -162,7 +146,7 @@ class Training:
         """Tune if asked, and judge the recipe on folds and on workloads that it hasn't seen."""
         options, rows = self.options, self.rows
         folds, tuning, trial = forward_folds(rows, options.horizon_s), None, None
-        if not any(f.held_out.any() and self.recipe.can_fit(rows[f.train]) for f in folds):
+        if not any(f.held_out.any() and self.recipe.can_fit(rows.hot[f.train]) for f in folds):
             raise InputError("too little data: no fold has both hot and cold rows before it.")
         if options.trials:
             tuning = validation.tune(self.recipe, rows, folds, options.trials, self._doing)
@@ -242,6 +226,35 @@ class Training:
         self._doing("Explaining the model")
         scored = test[test.at_horizon(options.horizon_s)]
         return Trained(models[0], known, verdict, explain(models[0], scored, seed=options.seed))
+
+
+def _hold_back(
+    workloads: Sequence[Workload], trained: int, options: Options
+) -> tuple[Sample, Sample, list[float]]:
+    """Training rows, test rows and when each workload's test begins.
+
+    Workloads after the first `trained` are for the test alone.
+    """
+    rows = pooled(workloads)
+    test_s = time_at(rows, 1 - TEST_SHARE, options.horizon_s)
+    if trained < len(workloads):
+        test_s = np.where(rows.workload < trained, np.inf, 0)
+    training = rows[split_between(rows, test_s, np.inf, options.horizon_s).train]
+    test = rows[rows.time_s >= test_s]
+    leaks.check_windows(training, test)
+    return training, test, test_s[rows.workload.searchsorted(np.arange(len(workloads)))].tolist()
+
+
+def _check_columns(rows: Rows, options: Options) -> leaks.Leaks:
+    names = [name for name in NAMES if name in {*options.features, *options.add}]
+    columns = [COLUMN[name] for name in names]
+    check = partial(leaks.check_columns, rows.features[:, columns], rows.hot, names, options.seed)
+    found = check()
+    # Simulating takes seconds, and only a feature that would be left out needs the control.
+    if any(finding.left_out for finding in found.findings):
+        control = simulated_rows(options.seed).at_most(leaks.MAX_ROWS)
+        return check((control.features[:, columns], control.hot))
+    return found
 
 
 def _check_length(workloads: Sequence[Workload], horizon_s: float) -> None:

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 from pydantic import JsonValue
 
-from damond_policy.arrays import Floats
+from damond_policy.arrays import Bools, Floats
 from damond_policy.features import NAMES
 from damond_policy.model import Model
 from damond_policy.training.dataset import Rows
-from damond_policy.training.fit import PARAMETERS, fit
+from damond_policy.training.fit import PARAMETERS, fit, fit_subsets
 from damond_policy.training.scores import Score, difference, has_both_classes, score
 from damond_policy.training.splits import Split
 from damond_policy.training.workloads import Sample
@@ -31,19 +32,35 @@ class Recipe:
     background: Rows | None = None
     """Rows that every fit adds, and that no score counts."""
 
-    def can_fit(self, rows: Rows) -> bool:
-        return self.background is not None or has_both_classes(rows.hot)
+    def can_fit(self, hot: Bools) -> bool:
+        return self.background is not None or has_both_classes(hot)
 
     def fit(self, rows: Rows, about: Mapping[str, JsonValue] | None = None) -> Model:
-        parts = [rows, self.background] if self.background else [rows]
         return fit(
-            np.concatenate([part.features for part in parts]),
-            np.concatenate([part.hot for part in parts]),
+            *self._with_background(rows),
             seed=self.seed,
             names=self.names,
             parameters=self.parameters,
             about=about,
         )
+
+    def fit_each(self, rows: Rows, subsets: Sequence[Bools]) -> list[Model | None]:
+        """A model of each subset of the rows, or None where one can't be trained."""
+        usable = [self.can_fit(rows.hot[each]) for each in subsets]
+        always = np.ones(len(self.background or ()), bool)
+        models = fit_subsets(
+            *self._with_background(rows),
+            (np.append(each, always) for each in compress(subsets, usable)),
+            seed=self.seed,
+            names=self.names,
+            parameters=self.parameters,
+        )
+        return [next(models) if each else None for each in usable]
+
+    def _with_background(self, rows: Rows) -> tuple[Floats, Bools]:
+        if not (more := self.background):
+            return rows.features, rows.hot
+        return np.vstack([rows.features, more.features]), np.append(rows.hot, more.hot)
 
 
 @dataclass(frozen=True)
@@ -59,19 +76,16 @@ class HeldOut:
 def cross_predict(recipe: Recipe, rows: Sample, splits: Sequence[Split]) -> HeldOut:
     """Train on each split and score its held-out rows. A split that can't be trained is empty."""
     p_hot = np.full(len(rows), np.nan)
-    scores, models = [], []
-    for split in splits:
-        training = rows[split.train]
-        model = recipe.fit(training) if recipe.can_fit(training) else None
+    scores, models = [], recipe.fit_each(rows, [split.train for split in splits])
+    for split, model in zip(splits, models, strict=True):
         scored = split.held_out & (model is not None)
         if model:
             p_hot[scored] = model.predict(rows.features[scored])
         scores.append(score(rows.hot[scored], p_hot[scored]))
-        models.append(model)
     return HeldOut(p_hot, scores, models)
 
 
-def workload_splits(rows: Sample, scored: np.ndarray) -> list[Split]:
+def workload_splits(rows: Sample, scored: Bools) -> list[Split]:
     """Leave each workload out in turn. Split `i` scores workloads `i`, `i + MAX_GROUPS`, ..."""
     group = rows.workload % MAX_GROUPS
     return [Split(group != each, scored & (group == each)) for each in range(group.max() + 1)]

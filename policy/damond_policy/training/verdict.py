@@ -28,6 +28,8 @@ MAX_AUC_LOSS = 0.002
 _SAVE_SPREAD = (0.93, 1.0, 1.07)
 _SAME_SAVING = 0.005
 _STRETCHES = 10
+_SETTLE_S, _SETTLE_HORIZONS = 300.0, 10
+"""How long the plans are made before they are scored. Earlier ticks only teach the history."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ def _curve(tail: Tail, from_s: float, model: Model, horizon_s: float, share: flo
     """Saved share, refaulted bytes and paged-out bytes: a row for each goal, by rising saving."""
     goals = [Settings(horizon_s=horizon_s, save_share=min(share * x, 1)) for x in _SAVE_SPREAD]
     ledger, sums, monitored = Ledger(len(goals), horizon_s), np.zeros((len(goals), 5)), 0.0
-    for block, future in _planned(tail, model, goals):
+    for block, future in _planned(tail, from_s, model, goals):
         rows = ledger.enter(block, future)[0][block.time_s >= from_s]
         sums += rows["damond"].sum(axis=0)
         monitored += rows["monitored"].sum()
@@ -105,11 +107,18 @@ def _curve(tail: Tail, from_s: float, model: Model, horizon_s: float, share: flo
     return ordered
 
 
-def _planned(tail: Tail, model: Model, goals: list[Settings]) -> Iterator[tuple[Block, Future]]:
+def _planned(
+    tail: Tail, from_s: float, model: Model, goals: list[Settings]
+) -> Iterator[tuple[Block, Future]]:
     horizon_s = goals[0].horizon_s
     predictor, planners = Predictor(), [Planner() for _ in goals]
     blocks = Blocks(len(goals), horizon_s)
+    plan_from_s = from_s - max(_SETTLE_S, _SETTLE_HORIZONS * horizon_s)
     for observation in tail:
+        # A new layout takes the whole step, so that every part follows the cells.
+        if observation.time_s < plan_from_s and observation.cells is predictor.history.cells:
+            predictor.history.observe(observation)
+            continue
         prediction = predictor.step(observation, model, horizon_s)
         plans = [each.step(prediction, goal) for each, goal in zip(planners, goals, strict=True)]
         yield from blocks.add(observation, plans)

@@ -65,7 +65,7 @@ class Sampling:
 
 
 class _Reader(Sampler):
-    _MORE_COLUMNS = (("behaviour", np.int8), ("period_s", np.float32))
+    _COLUMNS = Sampler._COLUMNS | {"behaviour": np.int8, "period_s": np.float32}
 
     def __init__(self, sampling: Sampling) -> None:
         super().__init__(sampling.max_rows, sampling.seed, sampling.horizon_s)
@@ -95,13 +95,12 @@ class _Reader(Sampler):
             return chosen_s
         return np.where(self._rng.random(count) < 0.5, chosen_s, any_horizon(self._rng, count))
 
-    def _draw(self, cells: Ints) -> np.ndarray:
-        new = super()._draw(cells)
-        new["behaviour"], new["period_s"] = self._behaviours.of(cells)
-        return new
+    def _describe(self, cells: Ints) -> dict[str, np.ndarray | float]:
+        behaviour, period_s = self._behaviours.of(cells)
+        return {**super()._describe(cells), "behaviour": behaviour, "period_s": period_s}
 
     def workload(self, name: str) -> Workload:
-        columns = self._columns()
+        columns = self._columns(Sample)
         rows = Sample(**columns, workload=np.zeros(len(columns["hot"]), np.int32))
         duration_s = self._history.time_s
         return Workload(name, rows, duration_s, self._fingerprint, self.tail, self._moment)

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from damond_policy.analysis.dependence import partial_dependence
 from damond_policy.errors import InputError
@@ -11,6 +12,7 @@ from damond_policy.training.blame import blame
 from damond_policy.training.diagnostics import diagnose
 from damond_policy.training.explanation import break_down, explain
 from damond_policy.training.fit import fit
+from damond_policy.training.scores import auc
 
 TWIN, OTHER_TWIN, HELPER, NOISE = USED = ("mean_5", "mean_20", "phase", "since_last")
 
@@ -73,6 +75,14 @@ def test_one_prediction_adds_up_from_the_average(workload):
         assert total == pytest.approx(100 * found.p_hot)
         log_odds = found.bias + sum(e.log_odds for e in found.effects) + found.rest_log_odds
         assert log_odds == pytest.approx(model.margin(row[None])[0])
+
+
+@pytest.mark.parametrize("decimals", [0, 1, 9])
+def test_auc_agrees_with_scikit_learn_whatever_the_ties(decimals):
+    rng = np.random.default_rng(0)
+    hot = rng.random(500) < 0.2
+    p_hot = (0.7 * rng.random(500) + 0.3 * hot).round(decimals)
+    assert auc(hot, p_hot) == pytest.approx(roc_auc_score(hot, p_hot), abs=1e-12)
 
 
 def test_diagnostics_match_a_count_by_hand(workload):

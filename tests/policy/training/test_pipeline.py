@@ -3,13 +3,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from damond_policy.cells import Cells
 from damond_policy.errors import InputError
 from damond_policy.features import COLUMN
 from damond_policy.model import Model
-from damond_policy.training import pipeline
+from damond_policy.training import pipeline, verdict
 from damond_policy.training.fit import fit
 from damond_policy.training.pipeline import Options, Training
+from damond_policy.training.validation import Recipe
 from damond_policy.training.verdict import Replay, Replayed, judge, replay
+from damond_policy.training.workloads import Sampling, collect
 
 MIB = 1 << 20
 PLAIN = Options(simulator=False, features=("accesses_t", "mean_100"))
@@ -33,6 +36,15 @@ def test_each_workload_is_scored_by_a_model_that_never_saw_it(scene, workload, w
     found = Training([workload, contrary], [], PLAIN).validate().unseen
     assert [each.workload for each in found] == ["a", "b"]
     assert all(each.unseen.auc < 0.2 for each in found)
+
+
+def test_a_model_of_a_subset_learns_from_no_other_label(workload):
+    rows, recipe = workload.rows, Recipe(PLAIN.features)
+    early = rows.time_s < 200
+    contrary = replace(rows, hot=rows.hot ^ ~early)
+    none, model = recipe.fit_each(rows, [rows.hot, early])
+    assert none is None
+    assert model.text == recipe.fit_each(contrary, [early])[0].text
 
 
 def test_a_feature_that_leaks_everywhere_is_left_out_of_the_model(workload, monkeypatch):
@@ -109,3 +121,16 @@ def test_replay_compares_at_one_saving_over_the_test_period(workload, models):
     assert found.scored_s == 149
     assert found.new.saved_share == pytest.approx(found.embedded.saved_share, abs=0.03)
     assert found.new.refault_bytes < found.embedded.refault_bytes
+
+
+def test_replay_gives_the_same_figures_without_planning_the_distant_past(
+    scene, observations, models, monkeypatch
+):
+    ticks, fewer = observations(scene(ticks=800)), Cells.uniform(28)
+    ticks[50:150] = [replace(o, cells=fewer, accesses=o.accesses[:28]) for o in ticks[50:150]]
+    (workload,) = collect("a", (("", each) for each in ticks), Sampling(max_rows=1000))
+    quick = replay(workload, 600, models, 10, 0.4).new
+    monkeypatch.setattr(verdict, "_SETTLE_S", np.inf)
+    whole = replay(workload, 600, models, 10, 0.4).new
+    assert quick.saved_share == pytest.approx(whole.saved_share, abs=0.01)
+    assert quick.refault_bytes == pytest.approx(whole.refault_bytes, abs=5 * MIB)
