@@ -49,7 +49,7 @@ def command(
     from damond.modelling.reading import Reader
     from damond.output import whole_file
     from damond.report import terminal
-    from damond.report.document import Heading, Text, as_html, print_blocks
+    from damond.report.document import Heading, as_html, print_blocks
     from damond.report.model.study import study_blocks, summary_blocks
     from damond_policy.model import Model
     from damond_policy.training.study import Question, study
@@ -66,16 +66,13 @@ def command(
         question = Question(horizon, seed, features, split_at, at, address)
         found = study(loaded, workloads, question, reader.steps())
         whose = f"The model in {model}" if model else "The embedded model"
-        blocks = [
-            Text(f"{whose}, at a horizon of {horizon:g} s, on {reader.summary(workloads)}."),
-            *(Text(remark, "muted") for remark in reader.remarks),
-            *study_blocks(found),
-        ]
+        opening = reader.opening(f"{whose}, at a horizon of {horizon:g} s, on", workloads)
+        blocks = [*opening, *study_blocks(found)]
         summary = [*summary_blocks(found)]
         if page:
             page.write(as_html("damond explain", [*summary, *blocks]))
     if json:
-        about = {"model_sha256": loaded.manifest.sha256, "horizon_s": horizon}
-        typer.echo(to_json({**reader.as_json(workloads), **about, **vars(found)}))
+        about = {**reader.as_json(workloads), "model_sha256": loaded.manifest.sha256}
+        typer.echo(to_json(about | vars(found)))
     else:
         print_blocks([*blocks, Heading("In short"), *summary])

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rich.progress import Progress
 
+from damond.report.document import Text
 from damond.text import printable
 from damond.traces import Trace, open_trace
 from damond.units import format_duration
@@ -48,17 +49,23 @@ class Reader:
         task = self.progress.add_task("", total=None)
         return lambda step: self.progress.update(task, description=step)
 
-    def summary(self, workloads: Sequence[Workload]) -> str:
+    def opening(self, lead: str, workloads: Sequence[Workload]) -> list[Text]:
+        """How every report begins: a sentence that names the workloads, and the remarks."""
         names = [f"{each.name} ({format_duration(each.duration_s)})" for each in workloads]
         more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-        return ", ".join(names[:_NAMED]) + more
+        remarks = (Text(remark, "muted") for remark in self.remarks)
+        return [Text(f"{lead} {', '.join(names[:_NAMED])}{more}."), *remarks]
 
     def as_json(self, workloads: Sequence[Workload]) -> dict[str, object]:
         """How every `--json` result begins."""
-        read = [
-            {"name": w.name, "duration_s": w.duration_s, "rows": len(w.rows)} for w in workloads
-        ]
-        return {"format_version": JSON_VERSION, "workloads": read, "remarks": self.remarks}
+        return {
+            "format_version": JSON_VERSION,
+            "workloads": [
+                {"name": w.name, "duration_s": w.duration_s, "rows": len(w.rows)} for w in workloads
+            ],
+            "remarks": self.remarks,
+            "horizon_s": self.sampling.horizon_s,
+        }
 
     def _name(self, path: Path, trace: Trace) -> str:
         unique = [each.name for each in self.paths].count(path.name) == 1

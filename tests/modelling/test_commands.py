@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from bench.traces import as_text, synthetic
 from damond.cli.main import app
-from damond.modelling import run
+from damond.modelling import train
 from damond.report.model.figures import feature_value
 from damond.traces.recording import RecordingWriter
 from damond_policy.cells import Cells
@@ -72,7 +72,7 @@ def echoes(path, seed, ticks):
 
 
 def test_a_model_that_learns_what_the_embedded_one_misses_is_recommended(tmp_path, monkeypatch):
-    monkeypatch.setattr(run, "as_html", lambda *_: b"")
+    monkeypatch.setattr(train, "as_html", lambda *_: b"")
     past, future = echoes(tmp_path / "past", 1, 260), echoes(tmp_path / "future", 2, 150)
     (folder := tmp_path / "model").mkdir()
     Model.load().save(folder)

@@ -6,11 +6,12 @@ from pathlib import Path
 from damond.report.document import Block, Heading, Table, Text
 from damond.report.model.diagnostics import diagnostics_blocks
 from damond.report.model.errors import error_blocks
+from damond.report.model.explanation import dependence_blocks, importance_blocks
 from damond.report.model.figures import number
 from damond.units import format_duration, format_size
 from damond_policy.training.leaks import MIN_ROWS, Finding, Leaks
-from damond_policy.training.pipeline import Validation
-from damond_policy.training.validation import Trial
+from damond_policy.training.pipeline import Trained, Unseen, Validation
+from damond_policy.training.validation import Trial, Tuning
 from damond_policy.training.verdict import Verdict
 
 _OUTCOMES = {
@@ -25,7 +26,34 @@ def finding_text(finding: Finding) -> Text:
     return Text(f"{finding.subject} {action}: {finding.reason}.", "warning")
 
 
-def leak_blocks(leaks: Leaks) -> Iterator[Block]:
+def detail_blocks(known: Validation, trained: Trained | None, horizon_s: float) -> Iterator[Block]:
+    yield from _leaks(known.leaks)
+    yield from _folds(known, horizon_s)
+    if known.tuning:
+        yield _tuning(known.tuning)
+    if known.trial:
+        yield from _trial(known.trial)
+    yield from _unseen(known.unseen)
+    yield from diagnostics_blocks(known.diagnostics, "out-of-fold predictions")
+    if known.errors:
+        compared = "The model never saw the row's workload, and the reference saw its past."
+        yield from error_blocks(known.errors, compared)
+    if trained:
+        yield from importance_blocks(trained.explanation)
+        yield from dependence_blocks(trained.explanation.dependence)
+
+
+def ending_blocks(
+    trained: Trained | None, folder: Path | None, simulator: bool
+) -> tuple[list[Block], list[Block]]:
+    """The comparison with the embedded model, and the verdict."""
+    if not (trained and folder):
+        return [], [Text("The test period was not used, and no model was written.", "verdict")]
+    verdict = trained.verdict
+    return [*_comparison(verdict)], [*_verdict(verdict, folder.resolve(), simulator)]
+
+
+def _leaks(leaks: Leaks) -> Iterator[Block]:
     yield Heading("Leak check")
     yield from map(finding_text, leaks.findings)
     if not leaks.checked:
@@ -40,7 +68,7 @@ def leak_blocks(leaks: Leaks) -> Iterator[Block]:
         yield Text("On a very regular workload, honest features are this strong too.", "muted")
 
 
-def validation_blocks(known: Validation, horizon_s: float) -> Iterator[Block]:
+def _folds(known: Validation, horizon_s: float) -> Iterator[Block]:
     yield Heading("Validation")
     simulated = f" Training adds {known.simulated_rows:,} simulated rows, which no score counts."
     yield Text(
@@ -61,33 +89,29 @@ def validation_blocks(known: Validation, horizon_s: float) -> Iterator[Block]:
             for i, f in enumerate(known.folds, 1)
         ],
     )
-    if tuning := known.tuning:
-        yield Text(
-            f"{tuning.trials} tuning trials took the mean log loss from "
-            f"{tuning.default_log_loss:.4f} to {tuning.best_log_loss:.4f}, which flatters the "
-            "folds a little. Parameters: "
-            + ", ".join(
-                f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
-                for name, value in tuning.parameters.items()
-            )
-        )
-    if known.trial:
-        yield from _trial(known.trial)
+
+
+def _tuning(tuning: Tuning) -> Text:
+    parameters = ", ".join(
+        f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
+        for name, value in tuning.parameters.items()
+    )
+    return Text(
+        f"{tuning.trials} tuning trials took the mean log loss from "
+        f"{tuning.default_log_loss:.4f} to {tuning.best_log_loss:.4f}, which flatters the "
+        f"folds a little. Parameters: {parameters}"
+    )
+
+
+def _unseen(unseen: list[Unseen]) -> Iterator[Block]:
     yield Heading("Leaving one workload out", 3)
-    if known.unseen:
-        yield Table(
-            ["Workload", "AUC, never seen", "AUC, its past seen"],
-            [
-                [u.workload, number(u.unseen.auc, ".4f"), number(u.seen.auc, ".4f")]
-                for u in known.unseen
-            ],
-        )
-    else:
+    if not unseen:
         yield Text("This and the error analysis need a second workload, or the simulated rows.")
-    yield from diagnostics_blocks(known.diagnostics, "out-of-fold predictions")
-    if known.errors:
-        compared = "The model never saw the row's workload, and the reference saw its past."
-        yield from error_blocks(known.errors, compared)
+        return
+    yield Table(
+        ["Workload", "AUC, never seen", "AUC, its past seen"],
+        [[u.workload, number(u.unseen.auc, ".4f"), number(u.seen.auc, ".4f")] for u in unseen],
+    )
 
 
 def _trial(trial: Trial) -> Iterator[Block]:
@@ -104,7 +128,7 @@ def _trial(trial: Trial) -> Iterator[Block]:
     yield Text(f"{_OUTCOMES[trial.outcome]}: the mean gain is {number(trial.mean_gain, '+z.4f')}.")
 
 
-def comparison_blocks(verdict: Verdict) -> Iterator[Block]:
+def _comparison(verdict: Verdict) -> Iterator[Block]:
     yield Heading("The new model against the embedded one, on the test period")
     yield Text(
         "AUC is the chance that memory that was then needed scored above memory that was not. "
@@ -141,7 +165,7 @@ def comparison_blocks(verdict: Verdict) -> Iterator[Block]:
     yield Table(["Check", "The new model"], checks, 2)
 
 
-def verdict_blocks(verdict: Verdict, folder: Path, simulator: bool) -> Iterator[Block]:
+def _verdict(verdict: Verdict, folder: Path, simulator: bool) -> Iterator[Block]:
     if verdict.use == "embedded":
         yield Text(
             f"Keep the embedded model. The new one, in {folder}, is not clearly better.",

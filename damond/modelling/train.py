@@ -13,20 +13,13 @@ from damond.modelling.folder import whole_folder
 from damond.modelling.reading import Reader
 from damond.output import whole_file
 from damond.report import terminal
-from damond.report.document import Block, Text, as_html, print_blocks
-from damond.report.model.explanation import dependence_blocks, importance_blocks
-from damond.report.model.training import (
-    comparison_blocks,
-    finding_text,
-    leak_blocks,
-    validation_blocks,
-    verdict_blocks,
-)
+from damond.report.document import Text, as_html, print_blocks
+from damond.report.model.training import detail_blocks, ending_blocks, finding_text
 from damond.text import printable
 from damond_policy.analysis.stored import REPORT_FILE
 from damond_policy.errors import InputError
 from damond_policy.model import Model
-from damond_policy.training.pipeline import Options, Training
+from damond_policy.training.pipeline import Options, Trained, Training
 from damond_policy.training.workloads import Sampling
 
 
@@ -45,55 +38,48 @@ class Request:
 
 def run(request: Request) -> None:
     options, out, inputs = request.options, request.out, [*request.traces, *request.tests]
-    embedded = Model.load()
+    embedded, trained = Model.load(), None
     with ExitStack() as stack:
         pages, draft = _open_outputs(request, inputs, stack)
         progress = stack.enter_context(terminal.progress())
-        reader = Reader(
-            inputs, Sampling(options.horizon_s, request.max_rows, options.seed), progress
-        )
+        sampling = Sampling(options.horizon_s, request.max_rows, options.seed)
+        reader = Reader(inputs, sampling, progress)
         training = Training(
             reader.read(request.traces), reader.read(request.tests), options, reader.steps()
         )
         for finding in training.leaks.findings:
             progress.console.print(printable(finding_text(finding).text), markup=False)
-
         known = training.validate()
-        result = {
-            **reader.as_json(training.workloads),
-            "horizon_s": options.horizon_s,
-            "validation": known,
-        }
-        opening: list[Block] = [Text(f"Traces: {reader.summary(training.workloads)}.")]
-        opening += [Text(remark, "muted") for remark in reader.remarks]
-        details = [*leak_blocks(known.leaks), *validation_blocks(known, options.horizon_s)]
-        ending: list[Block] = [
-            Text("The test period was not used, and no model was written.", "verdict")
-        ]
-        comparison: list[Block] = []
-        if out and draft:
+        if draft:
             trained = training.finish(known, embedded)
             trained.save(draft)
-            details += importance_blocks(trained.explanation)
-            details += dependence_blocks(trained.explanation.dependence)
-            comparison = [*comparison_blocks(trained.verdict)]
-            ending = [*verdict_blocks(trained.verdict, out.resolve(), options.simulator)]
-            result |= {
-                "model": out.resolve(),
-                "model_sha256": trained.model.manifest.sha256,
-                "verdict": trained.verdict,
-                "explanation": trained.explanation,
-            }
+        opening = reader.opening("Traces:", training.workloads)
+        details = [*detail_blocks(known, trained, options.horizon_s)]
+        comparison, verdict = ending_blocks(trained, out, options.simulator)
         # A page is read from its top, and a terminal from its last line.
-        page = as_html("damond train", [*ending, *opening, *comparison, *details]) if pages else b""
+        page = (
+            as_html("damond train", [*verdict, *opening, *comparison, *details]) if pages else b""
+        )
         for file in pages:
             file.write(page)
             file.flush()
     if request.json:
-        typer.echo(to_json(result))
+        read = reader.as_json(training.workloads)
+        typer.echo(to_json({**read, "validation": known, **_model_as_json(trained, out)}))
     else:
-        print_blocks([*opening, *details, *comparison, *ending])
+        print_blocks([*opening, *details, *comparison, *verdict])
         print_blocks([Text(f"The report is in {out / REPORT_FILE}", "muted")] if out else [])
+
+
+def _model_as_json(trained: Trained | None, out: Path | None) -> dict[str, object]:
+    if not (trained and out):
+        return {}
+    return {
+        "model": out.resolve(),
+        "model_sha256": trained.model.manifest.sha256,
+        "verdict": trained.verdict,
+        "explanation": trained.explanation,
+    }
 
 
 def _open_outputs(
