@@ -27,14 +27,18 @@ def measure(label: str, daemon: Daemon, going: Callable[[], bool] | None = None)
     elapsed_s, ticks = last.uptime_s - first.uptime_s, last.ticks_total - first.ticks_total
     cpu_share = (last.cost.cpu_s_total - first.cost.cpu_s_total) / elapsed_s
     print(
-        f"{label:44} {sum(target.cells for target in last.targets):5} cells"
-        f"  a tick every {elapsed_s / max(ticks, 1):.2f} s"
-        f"  {last.missed_ticks_total - first.missed_ticks_total} missed of {ticks}"
-        f"  work {statistics.median(status.cost.tick_s for status in statuses) * 1000:4.0f} ms"
-        f"  CPU {cpu_share:4.0%}"
-        f"  RSS {max(status.cost.rss_bytes for status in statuses) / MIB:.1f} MiB",
+        f"| {label} | {sum(target.cells for target in last.targets):,}"
+        f" | {elapsed_s / max(ticks, 1):.2f}"
+        f" | {last.missed_ticks_total - first.missed_ticks_total} of {ticks}"
+        f" | {statistics.median(status.cost.tick_s for status in statuses) * 1000:.0f}"
+        f" | {cpu_share:.0%}"
+        f" | {max(status.cost.rss_bytes for status in statuses) / MIB:.1f} |",
         flush=True,
     )
+
+
+def _all_left(daemon: Daemon) -> bool:
+    return all(target.paged_out_bytes_total > 32 * MIB for target in daemon.status().targets)
 
 
 def many(rig: Rig, daemon: Daemon) -> None:
@@ -43,15 +47,15 @@ def many(rig: Rig, daemon: Daemon) -> None:
         for _ in range(9):
             puppet.fork(3600, own_mib=4)
     daemon.reload({p.cgroup.name: {"cgroup": p.cgroup.name} for p in puppets})
-    until(lambda: all(one.far_bytes > 32 * MIB for one in daemon.status().targets), 600)
-    measure("200 processes in 20 targets", daemon)
+    measure("200 processes in 20 targets, leaving", daemon, lambda: not _all_left(daemon))
+    measure("200 processes in 20 targets, paged out", daemon)
 
 
 def sparse(rig: Rig, daemon: Daemon) -> None:
     puppet = rig.puppet()
     puppet.allocate("data", 1 << 20, stride_mib=1 << 12)
     daemon.follow(puppet)
-    until(lambda: daemon.target().far_bytes >= 256 * MIB, 600)
+    _until_out(daemon, 256)
     measure("256 MiB scattered over 1 TiB", daemon)
 
 
@@ -74,12 +78,31 @@ def full(rig: Rig, daemon: Daemon) -> None:
     daemon.follow(puppet, warmup="1h")
     measure("4 GiB, watched", daemon)
     daemon.follow(puppet)
-    until(lambda: daemon.target().far_bytes >= 3600 * MIB, 900)
+    _until_out(daemon, 3650)
     measure("4 GiB, nine tenths paged out", daemon)
 
 
+def sizes(rig: Rig, daemon: Daemon) -> None:
+    """The same cells over more bytes, all in swap, with a steady trickle of pages coming back."""
+    for mib in (256, 4096):
+        puppet = rig.puppet(data=mib)
+        name = puppet.cgroup.name
+        daemon.reload({name: {"cgroup": name, "move_rate": "4GiB/s"}}, cells=256)
+        _until_out(daemon, mib)
+        puppet.trickle("data", 20)
+        measure(f"{mib:,} MiB paged out, probed in every tick", daemon)
+
+
+def _until_out(daemon: Daemon, mib: int) -> None:
+    until(lambda: daemon.target().paged_out_bytes_total >= mib * MIB, 900)
+
+
 def main() -> None:
-    cases = {case.__name__: case for case in (many, sparse, burst, full)}
+    cases = {case.__name__: case for case in (many, sparse, burst, full, sizes)}
+    print(
+        "| Case | Cells | s between ticks | Ticks missed | ms of work in a tick | CPU | RSS, MiB |"
+    )
+    print("|---" * 7 + "|")
     with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as shared:
         daemon = shared.daemon().start()
         for name in sys.argv[1:] or cases:

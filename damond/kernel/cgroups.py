@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from damond.kernel import files
@@ -19,9 +19,10 @@ def of(process: Process) -> Path:
     return ROOT
 
 
-def lineage(cgroup: Path) -> Iterator[Path]:
+@lru_cache(maxsize=1024)
+def lineage(cgroup: Path) -> tuple[Path, ...]:
     """A cgroup and its ancestors. The root is included: in a container, it has limits too."""
-    return (folder for folder in (cgroup, *cgroup.parents) if folder.is_relative_to(ROOT))
+    return tuple(folder for folder in (cgroup, *cgroup.parents) if folder.is_relative_to(ROOT))
 
 
 def members(cgroup: Path) -> set[int]:

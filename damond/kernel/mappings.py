@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -35,6 +36,10 @@ class Survey:
     """The populated parts of its private anonymous mappings."""
     skipped_bytes: Counter[str]
     """Memory that can't be moved, by cause: `shared`, `locked` or `hugetlb`."""
+
+    @cached_property
+    def size_bytes(self) -> int:
+        return ranges.size_bytes(self.extents)
 
 
 def _mappings(process: Process) -> Iterator[re.Match[bytes]]:

@@ -41,6 +41,7 @@ class Process:
             self.pidfd = self._own(os.pidfd_open(pid))
             self._folder = self._own(os.open(f"/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY))
             self.pagemap = self._own(os.open("pagemap", os.O_RDONLY, dir_fd=self._folder))
+            self._stat_file = self._own(os.open("stat", os.O_RDONLY, dir_fd=self._folder))
         except OSError as error:
             # pidfd_open refuses a thread's id with one or the other, by kernel version.
             if error.errno in (errno.ENOENT, errno.EINVAL):
@@ -83,7 +84,7 @@ class Process:
             return stream.read()
 
     def _stat(self) -> list[bytes]:
-        return self.read("stat").rpartition(b")")[2].split()
+        return os.pread(self._stat_file, 4096, 0).rpartition(b")")[2].split()
 
     def activity(self) -> Activity:
         stat = self._stat()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from damond.kernel.files import PAGE_BYTES
-from damond_policy.arrays import Ints
+from damond_policy.arrays import Ints, count_from
 from damond_policy.cells import Cells
 
 
@@ -38,7 +38,7 @@ def intersection(left: Ints, right: Ints) -> Ints:
     """The addresses in both, cut at every boundary of either."""
     first = np.searchsorted(right[:, 1], left[:, 0], side="right")
     counts = np.searchsorted(right[:, 0], left[:, 1]) - first
-    mine, theirs = np.repeat(np.arange(len(left)), counts), _count_from(first, counts)
+    mine, theirs = np.repeat(np.arange(len(left)), counts), count_from(first, counts)
     start = np.maximum(left[mine, 0], right[theirs, 0])
     return np.column_stack([start, np.minimum(left[mine, 1], right[theirs, 1])])
 
@@ -47,7 +47,7 @@ def cut(ranges: Ints, step: int) -> Ints:
     """The same addresses, cut at every multiple of `step`."""
     first = ranges[:, 0] // step
     counts = (ranges[:, 1] - 1) // step - first + 1
-    block = _count_from(first, counts) * step
+    block = count_from(first, counts) * step
     whole = np.repeat(ranges, counts, axis=0)
     return np.column_stack([np.maximum(whole[:, 0], block), np.minimum(whole[:, 1], block + step)])
 
@@ -55,10 +55,4 @@ def cut(ranges: Ints, step: int) -> Ints:
 def pages(ranges: Ints) -> Ints:
     """The address of every page."""
     counts = (ranges[:, 1] - ranges[:, 0]) // PAGE_BYTES
-    return _count_from(ranges[:, 0] // PAGE_BYTES, counts) * PAGE_BYTES
-
-
-def _count_from(first: Ints, counts: Ints) -> Ints:
-    """`arange(first, first + count)` for each pair, end to end."""
-    numbers: Ints = np.repeat(first - (np.cumsum(counts) - counts), counts)
-    return numbers + np.arange(len(numbers))
+    return count_from(ranges[:, 0] // PAGE_BYTES, counts) * PAGE_BYTES

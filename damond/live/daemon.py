@@ -49,7 +49,8 @@ class Daemon:
         with ExitStack() as stack:
             self._start(stack)
             while not self._signals.stop:
-                self._tick(self._watcher.next_tick())
+                histories = {name: target.engine.history for name, target in self._targets.items()}
+                self._tick(self._watcher.next_tick(histories))
                 self._notifier.send("WATCHDOG=1")
                 if self._selection.finished(self._watcher.scout.censuses):
                     self._services.journal.note("exited", "the target has exited")

@@ -18,6 +18,8 @@ class Sample:
     usage: Usage
     delay_s: float
     faulted: bool = False
+    swapped_in: bool = False
+    """Whether pages may have come back: a major fault, or a fall in the amount in swap."""
     swap_grew: bool = False
 
 
@@ -51,12 +53,12 @@ class Gauges:
             return Sample(activity, process.usage(), self._delays.total_s(process.pid))
         if activity == old.activity:
             return Sample(activity, old.usage, old.delay_s)
-        usage, delay_s = process.usage(), old.delay_s
-        if activity.major_faults != old.activity.major_faults:
-            delay_s = self._delays.total_s(process.pid)
-        return Sample(activity, usage, delay_s, True, usage.swapped_bytes > old.usage.swapped_bytes)
+        usage, waited = process.usage(), activity.major_faults != old.activity.major_faults
+        delay_s = self._delays.total_s(process.pid) if waited else old.delay_s
+        growth_bytes = usage.swapped_bytes - old.usage.swapped_bytes
+        return Sample(activity, usage, delay_s, True, waited or growth_bytes < 0, growth_bytes > 0)
 
     def _pressure(self, groups: set[Path]) -> float:
-        topmost = [cgroup for cgroup in groups if groups.isdisjoint(cgroup.parents)]
+        topmost = [each for each in groups if groups.isdisjoint(cgroups.lineage(each)[1:])]
         old, self._pressure_s = self._pressure_s, {c: cgroups.stalled_s(c) for c in topmost}
         return sum(max(0.0, total - old.get(c, total)) for c, total in self._pressure_s.items())

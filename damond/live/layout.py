@@ -6,15 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from damond.kernel import ranges
 from damond.kernel.mappings import MIN_BLOCK_BYTES
 from damond.live.scout import Census, Member
 from damond_policy import grid
 from damond_policy.cells import Cells
+from damond_policy.history import History
 
 # A large change is taken up soon, and small ones are gathered.
 LARGE_CHANGE_SHARE = 0.05
 LARGE_CHANGE_AFTER_S, SMALL_CHANGE_AFTER_S = 8.0, 120.0
+USE_REVIEWED_EVERY_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,6 @@ class Layout:
     def __init__(self, budget: int) -> None:
         self.budget = budget
         self.targets: Mapping[str, Watched] = {}
-        self._sizes: dict[str, int] = {}
         self._laid_s = -math.inf
         self._judged: object = None
         self._change_share = 0.0
@@ -40,22 +40,30 @@ class Layout:
         """The configuration has changed: take the next change up at once."""
         self.budget, self._laid_s = budget, -math.inf
 
-    def update(self, censuses: Mapping[str, Census], now_s: float, *, force: bool = False) -> bool:
+    def update(
+        self,
+        censuses: Mapping[str, Census],
+        histories: Mapping[str, History],
+        now_s: float,
+        *,
+        force: bool = False,
+    ) -> bool:
         """Returns whether `targets` was replaced."""
         age_s = now_s - self._laid_s
         if self.targets and not force and age_s < LARGE_CHANGE_AFTER_S:
             return False
-        # Surveys are rare, and while they stand, so does the verdict on them.
-        basis = [
+        # Surveys are rare and use shifts slowly. While both stand, so does the verdict on them.
+        surveys = [
             (name, member.process.identity, member.surveyed_s)
             for name, census in censuses.items()
             for member in census.members.values()
         ]
+        basis = (surveys, self.budget, now_s // USE_REVIEWED_EVERY_S)
         overdue = self._change_share > 0 and age_s >= SMALL_CHANGE_AFTER_S
-        if (basis, self.budget) == self._judged and not (force or overdue):
+        if basis == self._judged and not (force or overdue):
             return False
-        self._judged = (basis, self.budget)
-        proposed, sizes = self._propose(censuses)
+        self._judged = basis
+        proposed = self._propose(censuses, histories)
         names = proposed.keys() | self.targets.keys()
         shares = [_change_share(self.targets.get(name), proposed.get(name)) for name in names]
         self._change_share = max(shares, default=0.0)
@@ -64,15 +72,17 @@ class Layout:
         for name, share in zip(names, shares, strict=True):
             if not share:
                 proposed[name] = self.targets[name]
-        self.targets, self._sizes, self._laid_s, self._change_share = proposed, sizes, now_s, 0.0
+        self.targets, self._laid_s, self._change_share = proposed, now_s, 0.0
         return True
 
-    def _propose(self, censuses: Mapping[str, Census]) -> tuple[dict[str, Watched], dict[str, int]]:
+    def _propose(
+        self, censuses: Mapping[str, Census], histories: Mapping[str, History]
+    ) -> dict[str, Watched]:
         found = [
-            (ranges.size_bytes(member.survey.extents), name, pid, member)
+            (member.survey.size_bytes, name, pid, member)
             for name, census in censuses.items()
             for pid, member in census.members.items()
-            if len(member.survey.extents) and member.process.alive()
+            if member.survey.size_bytes and member.process.alive()
         ]
         # Each process takes a cell at least. The smallest give way, so that the rest have several.
         largest = sorted(found, key=lambda entry: entry[:3], reverse=True)[: self.budget // 2]
@@ -80,16 +90,13 @@ class Layout:
         for _, name, pid, member in sorted(largest, key=lambda entry: entry[1:3]):
             members.setdefault(name, {})[pid] = member
         extents = {name: _extents(own) for name, own in members.items()}
-        sizes = grid.choose_sizes(extents, self._sizes, self.budget)
-        cells = {
-            name: _without_slivers(grid.lay_out(extents[name], sizes[name])) for name in members
-        }
-        return {name: Watched(cells[name], members[name]) for name in members}, sizes
-
-
-def _without_slivers(cells: Cells) -> Cells:
-    """The ragged end of a mapping isn't worth a cell, and a single page can't be pinned."""
-    return grid.take(cells, cells.size_bytes > MIN_BLOCK_BYTES)
+        counts, proposed = grid.share_budget(extents, self.budget), {}
+        for name, own in extents.items():
+            used = grid.used_cells(histories[name]) if name in histories else own
+            cells = grid.lay_out(own, counts[name], used)
+            # The ragged end of a mapping isn't worth a cell, and a single page can't be pinned.
+            proposed[name] = Watched(cells.take(cells.size_bytes > MIN_BLOCK_BYTES), members[name])
+        return proposed
 
 
 def _extents(members: Mapping[int, Member]) -> Cells:
@@ -105,5 +112,5 @@ def _change_share(old: Watched | None, new: Watched | None) -> float:
     shared = old.members.keys() & new.members.keys()
     if any(old.members[pid].process is not new.members[pid].process for pid in shared):
         return 1.0
-    kept = int((grid.locate(new.cells, old.cells) >= 0).sum())
+    kept = int((new.cells.among(old.cells) >= 0).sum())
     return 1 - kept / max(len(old.cells), len(new.cells))

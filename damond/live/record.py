@@ -1,6 +1,7 @@
 """Recording without acting: from a kdamond of our own, or by listening to someone else's."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -16,6 +17,7 @@ from damond.traces.text import TextParser
 from damond.traces.ticks import Ticker
 from damond.units import format_duration, format_size
 from damond_policy.errors import DamondError, InputError
+from damond_policy.history import History
 from damond_policy.observation import Observation
 from damond_policy.settings import Settings
 
@@ -81,12 +83,14 @@ def _watched(
         watcher.follow(targets, selection.roots(targets, None), config.cells)
         settings = {target.name: target.settings for target in targets}
         began_s, origins_s = time.monotonic(), dict[str, float]()
+        histories = defaultdict[str, History](History)
         while going(began_s) and not selection.finished(watcher.scout.censuses):
-            tick = watcher.next_tick()
+            tick = watcher.next_tick(histories)
             for name, counts in tick.counts.items():
                 time_s = tick.end_s - origins_s.setdefault(name, tick.end_s)
-                cells = tick.watched[name].cells
-                yield name, settings[name], Observation(time_s, tick.covered_s, cells, counts)
+                seen = Observation(time_s, tick.covered_s, tick.watched[name].cells, counts)
+                histories[name].observe(seen)
+                yield name, settings[name], seen
 
     return ticks()
 

@@ -9,7 +9,6 @@ from damond.kernel.damon import AGGREGATION_S, SAMPLE_S
 from damond.kernel.pagemap import Flags
 from damond.live.mover import Kind, Move
 from damond.live.probes import PROBE_PAGES, Probes
-from damond_policy import grid
 from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.cells import Cells
 from damond_policy.observation import MIN_BURST
@@ -70,7 +69,7 @@ class Residency:
         self._spared = np.zeros((len(cells), PROBE_PAGES), np.uint8)
         self._aged_s: float = old._aged_s if old else 0.0
         if old:
-            origin = grid.locate(cells, old.cells)
+            origin = cells.among(old.cells)
             kept, origin = origin >= 0, origin[origin >= 0]
             self._cell[kept] = old._cell[origin]
             self._swapped[kept], self._spared[kept] = old._swapped[origin], old._spared[origin]
@@ -79,10 +78,13 @@ class Residency:
     def busy(self) -> Bools:
         return self._cell["busy"] > _IDLE
 
-    def due(self, counts: Floats, faulted: Bools, stale_s: Floats, most: int) -> Ints:
+    def due(
+        self, counts: Floats, faulted: Bools, swapped_in: Bools, stale_s: Floats, most: int
+    ) -> Ints:
         """The cells to probe: those whose pages may have come back, or last probed by `stale_s`."""
         cell = self._cell
-        away = faulted & ((cell["far"] > 0) | (cell["witness"] > 0))
+        # Mapping a witness is one minor fault, which moves no other counter.
+        away = swapped_in & (cell["far"] > 0) | faulted & (cell["witness"] > 0)
         index = np.flatnonzero((away | (cell["probed_s"] <= stale_s)) & ~self.busy)
         if len(index) > most:
             rank = np.where(away & (counts > 0), -1, cell["probed_s"])
@@ -142,7 +144,7 @@ class Residency:
 
     def finish(self, move: Move) -> None:
         """Take in what a move did, so that none of it is taken for the target's doing."""
-        index = grid.locate(move.cells, self.cells)
+        index = move.cells.among(self.cells)
         kept, index = index >= 0, index[index >= 0]
         cell = self._cell
         cell["busy"][index] = _IDLE

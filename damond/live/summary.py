@@ -8,7 +8,6 @@ import numpy as np
 import psutil
 
 from damond.api.status import HEAT_BINS, Cost, Heat, ModelHealth, State, TargetStatus
-from damond.kernel import ranges
 from damond.kernel.memory import Memory
 from damond.live.target import Target
 from damond_policy.arrays import Bools, Floats
@@ -17,12 +16,12 @@ from damond_policy.observation import MIN_BURST
 COST_WINDOW_S = 10.0
 
 
-def _binned(values: Floats | Bools) -> list[float]:
-    bins = min(len(values), HEAT_BINS)
-    heads = np.arange(bins) * len(values) // bins
-    means = np.add.reduceat(values.astype(float), heads) / np.diff(heads, append=len(values))
-    shares: list[float] = means.round(3).tolist()
-    return shares
+def _heat(accessed: Bools, p_hot: Floats, far: Floats | Bools) -> Heat:
+    bins = min(len(p_hot), HEAT_BINS)
+    edges = np.arange(bins + 1) * len(p_hot) // bins
+    sums = np.add.reduceat(np.array([accessed, p_hot, far], float), edges[:-1], axis=1)
+    means = (sums / (edges[1:] - edges[:-1])).round(3).tolist()
+    return Heat(accessed=means[0], p_hot=means[1], far=means[2])
 
 
 def _state(target: Target, watching: bool) -> tuple[State, str | None]:
@@ -48,8 +47,7 @@ def describe(target: Target, watching: bool, memory: Memory) -> TargetStatus:
     heat, far_bytes, pool_bytes = Heat(), 0, None
     if watching and seen and plan:
         far = seen.feedback.far_share if seen.feedback else target.engine.planner.simulated_tier.far
-        accessed = seen.accesses >= MIN_BURST
-        heat = Heat(accessed=_binned(accessed), p_hot=_binned(plan.p_hot), far=_binned(far))
+        heat = _heat(seen.accesses >= MIN_BURST, plan.p_hot, far)
         far_bytes = int(far @ seen.cells.size_bytes)
         if seen.feedback:
             shares = [memory.pool_share(cgroup) for cgroup in tier.cgroups]
@@ -61,7 +59,7 @@ def describe(target: Target, watching: bool, memory: Memory) -> TargetStatus:
         dry_run=config.dry_run,
         pids=list(target.census.members),
         cells=len(plan.cells) if watching and plan else 0,
-        watched_bytes=sum(ranges.size_bytes(member.survey.extents) for member in members),
+        watched_bytes=sum(member.survey.size_bytes for member in members),
         far_bytes=far_bytes,
         pool_bytes=pool_bytes,
         saved_bytes=far_bytes - (pool_bytes or 0),

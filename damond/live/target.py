@@ -176,7 +176,7 @@ class Target:
         """
         members = self.census.members.values()
         untouched = self.config.dry_run and not self.tier.moved_bytes["pageout"]
-        if untouched or (known and not any(len(member.survey.extents) for member in members)):
+        if untouched or (known and not any(member.survey.size_bytes for member in members)):
             self.services.controls.restored(self.name)
         elif self.watched is None or self._origin_s is None:
             return

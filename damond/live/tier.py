@@ -14,12 +14,11 @@ from damond.live.layout import Watched
 from damond.live.mover import STEP_BYTES, Kind, Move, Mover
 from damond.live.residency import Residency
 from damond.live.scout import Census, Member
-from damond_policy import grid
 from damond_policy.arrays import Floats, Ints
 from damond_policy.cells import Cells
 from damond_policy.observation import Feedback
 
-# Every cell is probed about this often, to notice what the kernel did quietly.
+# Every cell is probed at least this often, to notice what the kernel did quietly.
 SWEEP_S = 20.0
 # A probe's buffer takes 2 KiB a cell.
 CELLS_PER_READ = 256
@@ -51,7 +50,6 @@ class Tier:
         self._watched = Watched(Cells.uniform(0), {})
         self._members: dict[int, Member] = {}
         self._own_cgroups = frozenset[Path]()
-        self._parts: dict[int, slice] = {}
         self._residency = Residency(self._watched.cells)
         self._done = deque[Move]()
         self._outcomes: dict[tuple[float, Kind], Outcome] = {}
@@ -80,7 +78,7 @@ class Tier:
         """Follow the layout. It lags, so it may hold processes that have left the target."""
         if watched is not self._watched:
             self._residency = Residency(watched.cells, self._residency)
-            self._watched, self._parts = watched, grid.by_space(watched.cells)
+            self._watched = watched
         self._members, self._own_cgroups = census.among(watched.members), census.own_cgroups
         self.cgroups = {member.cgroup for member in self._members.values()}
 
@@ -92,7 +90,7 @@ class Tier:
         room_bytes = memory.room_bytes(self.cgroups)
         self._probe(counts, end_s, room_bytes < 0, most_probes)
         reading = self._residency.close_tick(counts, end_s)
-        for pid, part in self._parts.items():
+        for pid, part in self._watched.cells.by_space.items():
             if self._watched.members[pid].process not in self.gauges.samples:
                 reading.accesses[part] = np.nan
         self.hit_bytes += reading.hit_bytes
@@ -102,19 +100,20 @@ class Tier:
 
     def _probe(self, counts: Floats, now_s: float, short_of_room: bool, most: int) -> None:
         residency = self._residency
-        faulted = np.zeros(len(counts), bool)
-        # Uneven ages spread the sweep over the ticks.
-        stale_s = np.maximum(now_s - SWEEP_S * np.linspace(0.5, 1.5, len(counts)), 0)
-        for pid, part in self._parts.items():
+        faulted, swapped_in = np.zeros((2, len(counts)), bool)
+        # Each read's worth of cells has its own second in the sweep, and so has each target.
+        turn_s = np.arange(len(counts)) // CELLS_PER_READ + next(iter(self._watched.members))
+        stale_s = np.maximum(now_s - (now_s + turn_s) % SWEEP_S, 0)
+        for pid, part in self._watched.cells.by_space.items():
             sample = self.gauges.samples.get(self._watched.members[pid].process)
             if sample is None:
                 residency.forget(part)
                 stale_s[part] = -1
             elif sample.faulted:
-                faulted[part] = True
+                faulted[part], swapped_in[part] = True, sample.swapped_in
                 if short_of_room or sample.swap_grew:
                     stale_s[part] = now_s
-        due = residency.due(counts, faulted, stale_s, most)
+        due = residency.due(counts, faulted, swapped_in, stale_s, most)
         for pid, index in self._batches(due, np.ones(len(due), int), CELLS_PER_READ):
             try:
                 flags = residency.probes.take(index).read(self._watched.members[pid].process)
@@ -124,22 +123,23 @@ class Tier:
 
     def _batches(self, index: Ints, weights: Ints, limit: int) -> list[tuple[int, Ints]]:
         """Runs of `index` that lie in one process and weigh about `limit`."""
+        if not len(index):
+            return []
         space = self._watched.cells.space[index]
         cuts = np.flatnonzero(np.diff(space) | np.diff((np.cumsum(weights) - 1) // limit)) + 1
-        runs = np.split(index, cuts) if len(index) else []
-        return [(int(self._watched.cells.space[run[0]]), run) for run in runs]
+        return [(int(self._watched.cells.space[run[0]]), run) for run in np.split(index, cuts)]
 
     def submit(self, kind: Kind, index: Ints, time_s: float) -> None:
         """Queue a move of some cells. One that is already on its way is left to finish."""
         cells, residency = self._watched.cells, self._residency
-        index = index[~residency.busy[index] & np.isin(cells.space[index], list(self._members))]
+        index = index[~residency.busy[index]]
         batches = self._batches(index, cells.size_bytes[index], STEP_BYTES)
-        if not batches:
+        if not (batches := [(pid, run) for pid, run in batches if pid in self._members]):
             return
-        asked_bytes = int(cells.size_bytes[index].sum())
+        asked_bytes = sum(int(cells.size_bytes[run].sum()) for _, run in batches)
         self._outcomes[time_s, kind] = Outcome(time_s, kind, asked_bytes, len(batches))
         for pid, run in batches:
-            what = (grid.take(cells, run), residency.probes.take(run), residency.begin(kind, run))
+            what = (cells.take(run), residency.probes.take(run), residency.begin(kind, run))
             self._mover.submit(
                 Move(kind, self._members[pid], *what, self._veto, self._done, time_s)
             )

@@ -17,9 +17,9 @@ from damond.kernel.damon import AGGREGATION_S, Kdamond
 from damond.kernel.process import Process
 from damond.live.layout import Layout, Watched
 from damond.live.scout import Scout
-from damond_policy import grid
 from damond_policy.arrays import Floats
 from damond_policy.errors import DamondError
+from damond_policy.history import History
 
 IDLE_TICK_S = 0.5
 MAX_MISSES_IN_A_ROW = 5
@@ -75,7 +75,7 @@ class Watcher:
         self, targets: Sequence[TargetConfig], roots: Mapping[str, Process], cells: int
     ) -> None:
         """Watch these targets from now on, with this many cells in all."""
-        # Each process that is followed takes three descriptors.
+        # Each process that is followed takes four descriptors.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(OSError, ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -94,8 +94,11 @@ class Watcher:
         self._release()
         self._waiter.shutdown()
 
-    def next_tick(self) -> Tick:
-        """Block until an aggregation ends or, with nothing to watch, for a moment."""
+    def next_tick(self, histories: Mapping[str, History]) -> Tick:
+        """Block until an aggregation ends or, with nothing to watch, for a moment.
+
+        `histories` say where each target needs fine cells.
+        """
         if self.scout.failure:
             raise self.scout.failure
         if self._kdamond and self._report:
@@ -105,7 +108,7 @@ class Watcher:
             tick = Tick(time.monotonic())
         self._report = None
         if self._kdamond:
-            self._request(self._kdamond)
+            self._request(self._kdamond, histories)
         return tick
 
     def _collect(self, kdamond: Kdamond, running: bool, end_s: float) -> Tick:
@@ -143,14 +146,16 @@ class Watcher:
             )
         self._note("kdamond_stopped", "the kdamond was stopped from outside; starting it again")
 
-    def _request(self, kdamond: Kdamond) -> None:
-        if self.layout.update(self.scout.censuses, time.monotonic(), force=self._must_pin):
+    def _request(self, kdamond: Kdamond, histories: Mapping[str, History]) -> None:
+        if self.layout.update(
+            self.scout.censuses, histories, time.monotonic(), force=self._must_pin
+        ):
             try:
                 kdamond.pin(
                     [
-                        (pid, ranges.of_cells(grid.take(own.cells, part)))
+                        (pid, ranges.of_cells(own.cells.take(part)))
                         for own in self.layout.targets.values()
-                        for pid, part in grid.by_space(own.cells).items()
+                        for pid, part in own.cells.by_space.items()
                     ]
                 )
             except ProcessLookupError:

@@ -14,6 +14,7 @@ _WINDOW_S = 300.0
 _STRICTEST, _LOOSEST = 0.004, 0.15
 
 _BINS, _BINS_PER_E = 640, 40
+_LEAST_RISK = math.exp(-_BINS / _BINS_PER_E)
 _RISK_MEMORY_S, _YOUTH = 300.0, 4
 _REPAY_BY_THRESHOLD_S, _REPAY_BY_CEILING_S = 80.0, 20.0
 _MAX_SAVE_THRESHOLD = 0.35
@@ -64,11 +65,11 @@ class SaveGoal(Stateful):
         back_below = prediction.chance / HYSTERESIS * (due | (prediction.return_s >= NEVER_S))
         self.far_from = np.minimum(np.maximum(self.far_from, back_below), prediction.risk)
         self.far_from[history.active] = 1
-        bins = np.log(np.maximum(self.far_from, 1e-9)) * _BINS_PER_E + _BINS
+        bins = np.log(np.maximum(self.far_from, _LEAST_RISK)) * _BINS_PER_E + _BINS
         # Risks fall fast while a history is young, so the distribution must forget fast then.
         memory_s = min(1 + history.windows.ticks * history.tick_s / _YOUTH, _RISK_MEMORY_S)
         self.risk_bytes *= math.exp(-elapsed_s / memory_s)
-        self.risk_bytes += np.bincount(bins.clip(0, _BINS - 1).astype(int), size_bytes, _BINS)
+        self.risk_bytes += np.bincount(np.minimum(bins, _BINS - 1).astype(int), size_bytes, _BINS)
 
     def settle(self, elapsed_s: float, goal_share: float, far_share: float) -> None:
         """Account for a tick in which the goal could have been met."""

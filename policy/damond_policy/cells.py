@@ -8,6 +8,9 @@ import numpy as np
 
 from damond_policy.arrays import Bools, Ints
 
+# A key is a page number with its address space's number above it, so one search covers all spaces.
+PAGE_BITS, SPACE_SHIFT = 12, 51
+
 
 @dataclass(frozen=True, eq=False)
 class Cells:
@@ -27,8 +30,30 @@ class Cells:
         start = np.arange(count, dtype=np.int64) * size_bytes
         return cls(np.zeros(count, np.int64), start, start + size_bytes)
 
+    @classmethod
+    def of_keys(cls, spaces: Ints, start: Ints, end: Ints) -> Self:
+        """The reverse of `keys`."""
+        base = start >> SPACE_SHIFT << SPACE_SHIFT
+        pages = start - base, end - base
+        return cls(spaces[start >> SPACE_SHIFT], *(page << PAGE_BITS for page in pages))
+
+    def keys(self, spaces: Ints) -> tuple[Ints, Ints]:
+        """Starts and ends as keys, with each space numbered by its place in `spaces`."""
+        base = spaces.searchsorted(self.space) << SPACE_SHIFT
+        return base + (self.start >> PAGE_BITS), base + (self.end >> PAGE_BITS)
+
     def __len__(self) -> int:
         return len(self.start)
+
+    def take(self, index: Ints | Bools | slice) -> Self:
+        """Some of the cells, in their order."""
+        return type(self)(self.space[index], self.start[index], self.end[index])
+
+    @cached_property
+    def by_space(self) -> dict[int, slice]:
+        """Where each address space's cells are."""
+        spaces, first, counts = np.unique(self.space, return_index=True, return_counts=True)
+        return dict(zip(spaces.tolist(), map(slice, first, first + counts), strict=True))
 
     @cached_property
     def size_bytes(self) -> Ints:
@@ -47,16 +72,23 @@ class Cells:
         That is the old cell under its middle or, failing that, the first that overlaps it.
         """
         origin = np.full(len(self), -1)
-        for space in np.intersect1d(self.space, old.space):
-            mine = slice(*np.searchsorted(self.space, [space, space + 1]))
-            first, stop = np.searchsorted(old.space, [space, space + 1])
+        for space in self.by_space.keys() & old.by_space.keys():
+            mine, theirs = self.by_space[space], old.by_space[space]
             start, end = self.start[mine], self.end[mine]
             for point in (start, start + (end - start) // 2):
-                found = first + np.searchsorted(old.end[first:stop], point, side="right")
-                found = np.minimum(found, stop - 1)
+                found = theirs.start + old.end[theirs].searchsorted(point, "right")
+                found = np.minimum(found, theirs.stop - 1)
                 overlaps = (old.start[found] < end) & (old.end[found] > start)
                 origin[mine] = np.where(overlaps, found, origin[mine])
         return origin
+
+    def among(self, others: "Cells") -> Ints:
+        """For each cell, the index of the identical cell in `others`, or -1."""
+        origin = self.origins(others)
+        if not len(others):
+            return origin
+        same = (others.start[origin] == self.start) & (others.end[origin] == self.end)
+        return np.where(same, origin, -1)
 
 
 def inherit(values: np.ndarray, origin: Ints, fill: float) -> np.ndarray:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from damond_policy.arrays import Bools, Floats, Ints
+from damond_policy.arrays import Bools, Floats, Ints, where
 from damond_policy.history import History
 from damond_policy.observation import MIN_BURST, Feedback
+from damond_policy.plan import Choice
 from damond_policy.predictor import Prediction
 from damond_policy.rhythm import LONG_AGO_S
 from damond_policy.settings import MAX_HORIZON_S, Settings
@@ -40,14 +41,20 @@ class Limits:
 def _leading(cells: Ints, size_bytes: Floats, budget_bytes: float) -> Ints:
     """The first cells, up to and including the one that uses up the budget."""
     sizes = size_bytes[cells]
-    return cells[: int((sizes.cumsum() - sizes < budget_bytes).sum())]
+    return cells[: np.count_nonzero(sizes.cumsum() - sizes < budget_bytes)]
+
+
+def _by_rising(values: Floats, cells: Ints) -> Ints:
+    return cells[values[cells].argsort(kind="stable")]
 
 
 def _lead_s(return_s: Floats, far_bytes: Floats, tick_s: float, settings: Settings) -> float:
     """How far ahead to prefetch: as late as is safe, yet early enough for a queue to drain."""
     spare_s = LEAD_TICKS * tick_s
-    near = np.flatnonzero(return_s < spare_s + far_bytes.sum() / settings.move_bytes_per_s)
-    near = near[np.argsort(return_s[near], kind="stable")]
+    near = where(return_s < spare_s + far_bytes.sum() / settings.move_bytes_per_s)
+    if not len(near):
+        return min(spare_s, MAX_HORIZON_S)
+    near = _by_rising(return_s, near)
     arrival_s = spare_s + far_bytes[near].cumsum() / settings.move_bytes_per_s
     return min(float(arrival_s[arrival_s >= return_s[near]].max(initial=spare_s)), MAX_HORIZON_S)
 
@@ -69,8 +76,8 @@ class Decider(Stateful):
 
     def decide(
         self, scores: Prediction, tier: Feedback, limits: Limits, settings: Settings
-    ) -> tuple[Ints, Ints, Ints, Ints, bool]:
-        """The cells to page out, prefetch, protect and refresh, and whether room is short."""
+    ) -> Choice:
+        """Prefetches come first, and pageouts get what is left of the move rate."""
         history = scores.history
         now_s, size_bytes = history.time_s, history.cells.size_bytes
         self._back_off(history, tier, settings)
@@ -89,8 +96,8 @@ class Decider(Stateful):
         self.credit_bytes -= float(near_bytes[pageout].sum())
         self.out[pageout], self.paged_out_s[pageout], self.returned_share[pageout] = True, now_s, 0
 
-        kept = (scores.chance >= HOT) & (tier.near_share > tier.far_share) & ~self.out
-        protect = np.flatnonzero(kept & ~self.protected & (history.idle_s >= settings.horizon_s))
+        kept = (scores.chance >= HOT) & tier.resident & ~self.out
+        protect = where(kept & ~self.protected & (history.idle_s >= settings.horizon_s))
         # It lasts until the cell is used or leaves, so a wavering score isn't logged again.
         self.protected &= ~(history.active | self.out)
         self.protected[protect] = self.protected[prefetch] = True
@@ -98,19 +105,16 @@ class Decider(Stateful):
         refresh: Ints = protect[:0]
         if shortage_bytes > 0:
             ageing = (history.idle_s >= _REFRESH_S) & (now_s - self.refreshed_s >= _REFRESH_S)
-            refresh = _leading(np.flatnonzero(kept & ageing), near_bytes, tick_bytes)
+            refresh = _leading(where(kept & ageing), near_bytes, tick_bytes)
             self.refreshed_s[refresh] = now_s
-        return np.sort(pageout), np.sort(prefetch), protect, refresh, shortage_bytes > 0
+        return Choice(np.sort(pageout), np.sort(prefetch), protect, refresh, shortage_bytes > 0)
 
     def _back_off(self, history: History, tier: Feedback, settings: Settings) -> None:
         """Hold a cell that came straight back, or never left, for twice as long as last time."""
         self.returned_share += tier.returned_share
         out_for_s = history.time_s - self.paged_out_s
         straight = out_for_s <= _STRAIGHT_BACK_TICKS * history.tick_s
-        resident = tier.near_share > tier.far_share
-        back = np.flatnonzero(
-            self.out & (resident | (straight & (self.returned_share >= MIN_BURST)))
-        )
+        back = where(self.out & (tier.resident | (straight & (self.returned_share >= MIN_BURST))))
         if len(back):
             longer_s = (2 * self.backoff_s[back]).clip(settings.horizon_s, MAX_HORIZON_S)
             self.backoff_s[back] = np.where(straight[back], longer_s, self.backoff_s[back] / 2)
@@ -130,9 +134,7 @@ class Decider(Stateful):
         threshold = min(HYSTERESIS * limits.threshold, (1 + limits.threshold) / 2)
         far = (tier.far_share > _MIN_FAR_SHARE) & (far_bytes > 2 * PAGE_BYTES)
         lead_s = _lead_s(scores.return_s[far], far_bytes[far], history.tick_s, settings)
-        cells: Ints = np.flatnonzero(
-            far & ((scores.chance > threshold) | (scores.return_s < lead_s))
-        )
+        cells = where(far & ((scores.chance > threshold) | (scores.return_s < lead_s)))
         if scores.p_within is None or not len(cells):
             return cells[:0], 0.0
         hot = scores.chance[cells] >= HOT
@@ -141,7 +143,7 @@ class Decider(Stateful):
         due = p_soon > 1 - math.pow(1 - threshold, lead_s / max(settings.horizon_s, history.tick_s))
         # What the kernel took from a protected cell comes straight back.
         due |= hot & self.protected[cells]
-        cells = cells[due][np.argsort(-p_soon[due], kind="stable")]
+        cells = cells[_by_rising(-p_soon, where(due))]
         cells = cells[far_bytes[cells].cumsum() <= tier.room_bytes]
         cells = _leading(cells, far_bytes, self.credit_bytes)
         self.held_until_s[cells] = history.time_s + lead_s + history.tick_s
@@ -169,13 +171,12 @@ class Decider(Stateful):
     ) -> Ints:
         """The cells below the threshold, and more if the kernel would otherwise choose for us."""
         below = scores.risk < (0 if limits.spent else limits.threshold)
-        cells: Ints = np.flatnonzero(movable & below)
-        cells = cells[np.argsort(scores.risk[cells], kind="stable")]
-        fits = near_bytes[cells].cumsum() - near_bytes[cells] / 2 < limits.lasting_bytes
+        cells = _by_rising(scores.risk, where(movable & below))
+        sizes = near_bytes[cells]
+        fits = sizes.cumsum() - sizes / 2 < limits.lasting_bytes
         cells = cells[fits | (scores.return_s[cells] < MAX_HORIZON_S)]
         if shortage_bytes > near_bytes[cells].sum():
-            cells = np.flatnonzero(movable & (scores.chance < HOT))
-            cells = cells[np.argsort(scores.risk[cells], kind="stable")]
+            cells = _by_rising(scores.risk, where(movable & (scores.chance < HOT)))
             cells = _leading(cells, near_bytes, shortage_bytes)
         allowed = _leading(cells, near_bytes, self.credit_bytes)
         self.rate_limited = len(allowed) < len(cells)

@@ -8,6 +8,7 @@ import numpy as np
 from damond_policy.cells import Cells
 from damond_policy.errors import InputError
 from damond_policy.health import Health
+from damond_policy.history import History
 from damond_policy.model import Model
 from damond_policy.observation import Observation
 from damond_policy.plan import Plan
@@ -32,6 +33,11 @@ class Engine(Stateful):
         self.planner = Planner()
 
     @property
+    def history(self) -> History:
+        """What is remembered of the target's cells."""
+        return self.predictor.history
+
+    @property
     def health(self) -> Health:
         """How well the model has been predicting this target."""
         return self.predictor.self_check.health
@@ -43,7 +49,7 @@ class Engine(Stateful):
 
     def state(self) -> dict[str, np.ndarray]:
         """A copy of everything learned so far, with the cells that it is about."""
-        cells = self.predictor.history.cells
+        cells = self.history.cells
         layout = np.stack([cells.space, cells.start, cells.end])
         return {"version": np.array(STATE_VERSION), "cells": layout, **super().state()}
 
@@ -62,4 +68,4 @@ class Engine(Stateful):
             if found.shape != expected.shape or found.dtype.kind not in "biuf":
                 raise InputError(f"the saved history is damaged: {key} doesn't fit its cells")
         super().restore(state)
-        self.predictor.history.cells = cells
+        self.history.cells = cells

@@ -246,6 +246,8 @@ FEATURES = (
 )
 NAMES = tuple(feature.name for feature in FEATURES)
 COLUMN = {name: column for column, name in enumerate(NAMES)}
+_OF_PAST = [(COLUMN[each.name], each.of_past) for each in FEATURES if each.of_past]
+_OF_OUTLOOK = [(COLUMN[each.name], each.of_outlook) for each in FEATURES if each.of_outlook]
 
 
 class Features:
@@ -254,15 +256,13 @@ class Features:
     def __init__(self, history: History) -> None:
         self._view = View(history)
         self._past = np.empty((len(FEATURES), len(history.cells)), np.float32)
-        for column, feature in enumerate(FEATURES):
-            if feature.of_past and len(history.cells):
-                self._past[column] = feature.of_past(self._view)
+        for column, compute in _OF_PAST if len(history.cells) else ():
+            self._past[column] = compute(self._view)
 
     def rows(self, horizon_s: float | Floats, cells: Ints | None = None) -> Floats:
         """A float32 row for each of `cells` (default: all), for one horizon or one per row."""
         columns = self._past.copy() if cells is None else self._past.take(cells, axis=1)
         outlook = Outlook(self._view, slice(None) if cells is None else cells, horizon_s)
-        for column, feature in enumerate(FEATURES):
-            if feature.of_outlook and columns.size:
-                columns[column] = feature.of_outlook(outlook)
+        for column, compute in _OF_OUTLOOK if columns.size else ():
+            columns[column] = compute(outlook)
         return columns.T

@@ -1,92 +1,95 @@
-"""Laying a bounded grid of cells over populated memory."""
+"""Laying a bounded number of cells over populated memory."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
-from damond_policy.arrays import Bools, Ints
-from damond_policy.cells import Cells
+from damond_policy.arrays import Bools, Floats, Ints, count_from
+from damond_policy.cells import PAGE_BITS, Cells
+from damond_policy.history import History
 
 MIN_CELL_BYTES = 1 << 20
-# Cells are refined only well inside the budget, so that a target at its edge doesn't flap.
-REFINE_BELOW = 0.8
+FIRST_LOOK_S = 60.0
+"""Memory counts as used until it has been watched for this long,"""
+USED_FOR_S = 9000.0
+"""and for this long after an access, which keeps an hourly job's cells fine between its runs."""
+
+# Small enough that idle memory is halved only once all used memory is in the smallest cells.
+_IDLE_WEIGHT = 2.0**-32
 
 
-def _spans(extents: Cells, cell_bytes: int) -> tuple[Ints, Ints, Bools]:
-    """Each extent's first block, its number of blocks, and whether it shares the first."""
-    first, last = extents.start // cell_bytes, (extents.end - 1) // cell_bytes
+def share_budget(extents: Mapping[str, Cells], budget: int) -> dict[str, int]:
+    """Each target's number of cells. A small target gets all it can use, and large ones the same.
+
+    Every address space takes a cell, so there must be no more of them than `budget`.
+    """
+    least = {name: len(np.unique(own.space)) for name, own in extents.items()}
+    wanted = {name: _finest_count(own) - least[name] for name, own in extents.items()}
+    left, counts = budget - sum(least.values()), dict[str, int]()
+    for name in sorted(extents, key=lambda name: (wanted[name], name)):
+        more = min(wanted[name], left // (len(extents) - len(counts)))
+        counts[name], left = least[name] + more, left - more
+    return counts
+
+
+def used_cells(history: History) -> Cells:
+    """Where finer cells can pay."""
+    lately = history.last_active_s[0] > history.time_s - USED_FOR_S
+    return history.cells.take(lately | (history.watched_s < FIRST_LOOK_S))
+
+
+def lay_out(extents: Cells, count: int, used: Cells) -> Cells:
+    """At most `count` cells. Half of them cut `extents` evenly, and the rest go where `used` is.
+
+    A cell reaches from the first to the last populated byte of an aligned block. Alignment keeps it
+    in place when the memory around it comes and goes.
+    """
+    if _finest_count(extents) <= count:
+        return _finest(extents)
+    spaces, heads = np.unique(extents.space, return_index=True)
+    populated = low, high = extents.keys(spaces)
+    used_start, used_end = used.take(np.isin(used.space, spaces)).keys(spaces)
+    start, end = low[heads], np.maximum.reduceat(high, heads)
+    for goal, idle_weight in ((count // 2, 1.0), (count, _IDLE_WEIGHT)):
+        while len(start) < goal:
+            meets_use = used_start.searchsorted(end) > used_end.searchsorted(start, "right")
+            weight = np.where(meets_use, 1, idle_weight)
+            start, end = _halve_largest(start, end, weight, goal - len(start), populated)
+    return Cells.of_keys(spaces, start, end)
+
+
+def _halve_largest(
+    start: Ints, end: Ints, weight: Floats, most: int, populated: tuple[Ints, Ints]
+) -> tuple[Ints, Ints]:
+    """Cut up to `most` cells at their most aligned inner address, and drop the hole around it."""
+    half = np.int64(1) << np.frexp(start ^ (end - 1))[1] >> 1
+    gain = (end - start) * weight * (half >= MIN_CELL_BYTES >> PAGE_BITS)
+    chosen = np.flatnonzero(gain > gain.max() / 2)
+    chosen = chosen[np.argsort(-gain[chosen], kind="stable")[:most]]
+    cut, (low, high) = (end[chosen] - 1) & -half[chosen], populated
+    return (
+        np.sort(np.append(start, np.maximum(cut, low[high.searchsorted(cut, "right")]))),
+        np.sort(np.append(end, np.minimum(cut, high[low.searchsorted(cut) - 1]))),
+    )
+
+
+def _blocks(extents: Cells) -> tuple[Ints, Ints, Bools]:
+    """Each extent's first block of the smallest size, its number of them, and if it shares one."""
+    first, last = extents.start // MIN_CELL_BYTES, (extents.end - 1) // MIN_CELL_BYTES
     shares = np.zeros(len(extents), bool)
     shares[1:] = (first[1:] == last[:-1]) & (extents.space[1:] == extents.space[:-1])
     return first, last - first + 1, shares
 
 
-def count_cells(extents: Cells, cell_bytes: int) -> int:
-    """How many cells `lay_out` would give."""
-    _, blocks, shares = _spans(extents, cell_bytes)
+def _finest_count(extents: Cells) -> int:
+    _, blocks, shares = _blocks(extents)
     return int(blocks.sum() - shares.sum())
 
 
-def lay_out(extents: Cells, cell_bytes: int) -> Cells:
-    """A cell for each aligned block that meets `extents`.
-
-    A cell reaches from the first to the last populated byte of its block. Alignment keeps a cell
-    in place when the memory around it comes and goes.
-    """
-    if not len(extents):
-        return extents
-    first, blocks, shares = _spans(extents, cell_bytes)
-    offsets = np.cumsum(blocks) - blocks
-    extent = np.repeat(np.arange(len(extents)), blocks)
-    block = first[extent] + np.arange(len(extent)) - offsets[extent]
-    start = np.maximum(block * cell_bytes, extents.start[extent])
-    end = np.minimum((block + 1) * cell_bytes, extents.end[extent])
-    heads = np.delete(np.arange(len(extent)), offsets[shares])
+def _finest(extents: Cells) -> Cells:
+    first, blocks, shares = _blocks(extents)
+    extent, block = np.arange(len(extents)).repeat(blocks), count_from(first, blocks)
+    start = np.maximum(block * MIN_CELL_BYTES, extents.start[extent])
+    end = np.minimum((block + 1) * MIN_CELL_BYTES, extents.end[extent])
+    heads = np.delete(np.arange(len(extent)), (blocks.cumsum() - blocks)[shares])
     return Cells(extents.space[extent[heads]], start[heads], np.maximum.reduceat(end, heads))
-
-
-def choose_sizes(
-    extents: Mapping[str, Cells], current: Mapping[str, int], budget: int
-) -> dict[str, int]:
-    """Each target's cell size: as near to `current` as fits the budget, and finer if there is room.
-
-    The target with the most cells is coarsened first, so a large one costs a small one nothing.
-    Every address space takes a cell, so there must be no more of them than `budget`.
-    """
-    sizes = {name: current.get(name, MIN_CELL_BYTES) for name in extents}
-    counts = {name: count_cells(extents[name], sizes[name]) for name in extents}
-    floors = {name: len(np.unique(extents[name].space)) for name in extents}
-    while sum(counts.values()) > max(budget, sum(floors.values())):
-        name = max(counts, key=lambda name: counts[name] - floors[name])
-        sizes[name] *= 2
-        counts[name] = count_cells(extents[name], sizes[name])
-    refinable = set(sizes)
-    while refinable:
-        name = min(refinable, key=lambda name: (counts[name], name))
-        finer = count_cells(extents[name], sizes[name] // 2)
-        total = sum(counts.values()) - counts[name] + finer
-        if sizes[name] > MIN_CELL_BYTES and total <= REFINE_BELOW * budget:
-            sizes[name] //= 2
-            counts[name] = finer
-        else:
-            refinable.remove(name)
-    return sizes
-
-
-def locate(cells: Cells, among: Cells) -> Ints:
-    """For each of `cells`, the index of the identical cell in `among`, or -1."""
-    origin = cells.origins(among)
-    if not len(among):
-        return origin
-    same = (among.start[origin] == cells.start) & (among.end[origin] == cells.end)
-    return np.where(same, origin, -1)
-
-
-def take(cells: Cells, index: Ints | Bools | slice) -> Cells:
-    """Some of the cells, in their order."""
-    return Cells(cells.space[index], cells.start[index], cells.end[index])
-
-
-def by_space(cells: Cells) -> dict[int, slice]:
-    """Where each address space's cells are."""
-    spaces, first, counts = np.unique(cells.space, return_index=True, return_counts=True)
-    return dict(zip(spaces.tolist(), map(slice, first, first + counts), strict=True))

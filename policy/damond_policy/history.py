@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from damond_policy.arrays import Bools, Floats, Ints
+from damond_policy.arrays import Bools, Floats, Ints, where
 from damond_policy.cells import Cells
 from damond_policy.observation import MIN_BURST, Observation
 from damond_policy.rhythm import LONG_AGO_S, Rhythms
@@ -22,12 +22,13 @@ _KEPT_PER_BURST = 0.9
 _SWEEP_STRIDES = np.array([-8, -3, -1, 1, 3, 8])[:, None]
 _SWEEP_AHEAD = np.arange(1, 17)[:, None]
 _MAX_SWEEP_STEP_S = 20.0
+_ONES = np.ones(64, np.float32)
 
 
 def around(values: np.ndarray, reach: int) -> Floats:
-    """The sum of each value and of the `reach` values on each side of it."""
-    window = np.ones(2 * reach + 1, np.float32)
-    return np.convolve(values.astype(np.float32, copy=False), window)[reach:-reach]
+    """The sum of each value and of the `reach` values, 31 at most, on each side of it."""
+    window = _ONES[: 2 * reach + 1]
+    return np.correlate(values.astype(np.float32, copy=False), window, "full")[reach:-reach]
 
 
 class History(Stateful):
@@ -111,7 +112,7 @@ class History(Stateful):
         now_s, count = self.time_s, len(active)
         # Two ticks, because a burst that crosses a tick's end shows in half its cells in each.
         together = around(active | self.active, GROUP_REACH) >= _GROUP_QUORUM
-        signal = np.flatnonzero(np.concatenate([active, together]))
+        signal = where(np.concatenate([active, together]))
         last_active_s = self.last_active_s.reshape(-1)
         pause_s = now_s - last_active_s[signal]
         last_active_s[signal] = now_s

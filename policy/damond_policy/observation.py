@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
-from damond_policy.arrays import Floats
+from damond_policy.arrays import Bools, Floats
 from damond_policy.cells import Cells
 
 MIN_BURST = 0.25
@@ -26,6 +27,11 @@ class Feedback:
     """How much the target can grow before the kernel has to reclaim. Negative when it is short."""
     may_page_out: bool = True
     """False while paging out is held back: paused, swap full, zswap off or no audit log."""
+
+    @cached_property
+    def resident(self) -> Bools:
+        """Per cell: whether more of it is in memory than in swap."""
+        return self.near_share > self.far_share
 
 
 @dataclass(frozen=True)

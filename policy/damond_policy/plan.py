@@ -16,8 +16,21 @@ class Notice:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The moves of one tick, as ascending indices into `cells`, and the scores behind them."""
+class Choice:
+    """The moves of one tick, as ascending indices into the cells."""
+
+    pageout: Ints
+    prefetch: Ints
+    protect: Ints
+    """Cells whose protection begins now. They need no move."""
+    refresh: Ints
+    """Resident cells to touch, because memory is short and they are predicted hot."""
+    short_of_room: bool
+
+
+@dataclass(frozen=True)
+class Plan(Choice):
+    """The moves of one tick, and the scores behind them."""
 
     time_s: float
     horizon_s: float
@@ -25,13 +38,6 @@ class Plan:
     features: Floats
     """A row per cell, a column per entry of `features.FEATURES`."""
     p_hot: Floats
-    pageout: Ints
-    prefetch: Ints
-    protect: Ints
-    """Cells whose protection begins now. They need no move."""
-    refresh: Ints
-    """Resident cells to touch, because memory is short and they are predicted hot."""
     by_idle_age: bool = False
     """Whether idle age decided, because the model is doing worse than it."""
-    short_of_room: bool = False
     notices: tuple[Notice, ...] = ()

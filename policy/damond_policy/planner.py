@@ -44,22 +44,16 @@ class Planner(Stateful):
             limits, notice = self._within_budget(observation.covered_s, tier, settings.stall_share)
         else:
             limits = self._toward_goal(prediction, tier, settings.save_share, settings.warmup_s)
-        pageout, prefetch, protect, refresh, short_of_room = self.decider.decide(
-            prediction, tier, limits, settings
-        )
-        self.simulated_tier.move(pageout, prefetch)
+        choice = self.decider.decide(prediction, tier, limits, settings)
+        self.simulated_tier.move(choice.pageout, choice.prefetch)
         return Plan(
-            observation.time_s,
-            settings.horizon_s,
-            observation.cells,
-            prediction.features,
-            prediction.p_hot,
-            pageout,
-            prefetch,
-            protect,
-            refresh,
+            **vars(choice),
+            time_s=observation.time_s,
+            horizon_s=settings.horizon_s,
+            cells=observation.cells,
+            features=prediction.features,
+            p_hot=prediction.p_hot,
             by_idle_age=prediction.p_within is None,
-            short_of_room=short_of_room,
             notices=tuple(filter(None, (prediction.notice, sight_notice, notice))),
         )
 

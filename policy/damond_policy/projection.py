@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from damond_policy.arrays import Bools, Floats, Ints
-from damond_policy.cells import Cells
+from damond_policy.arrays import Bools, Floats, Ints, count_from
+from damond_policy.cells import PAGE_BITS, SPACE_SHIFT, Cells
 
 MAX_CELLS = 1 << 16
 MAX_SPACES = 1 << 12
@@ -25,9 +25,6 @@ _BLUR = 4
 # A new layout costs the engine a copy of its history, so refinements are rationed.
 _REFINE_BURST = 16
 _REFINE_TICKS = 16
-# The grid works on keys: a page number with the address space above it.
-_PAGE_BITS = 12
-_SPACE_SHIFT = 51
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,9 +119,9 @@ class _Grid:
         self._set_cells(self._marks, self._marks, self._marks)
 
     def project(self, snapshots: Sequence[Regions]) -> tuple[Cells, Floats]:
-        space = np.concatenate([each.space for each in snapshots]) << _SPACE_SHIFT
-        start = space + (np.concatenate([each.start for each in snapshots]) >> _PAGE_BITS)
-        end = space - (-np.concatenate([each.end for each in snapshots]) >> _PAGE_BITS)
+        space = np.concatenate([each.space for each in snapshots]) << SPACE_SHIFT
+        start = space + (np.concatenate([each.start for each in snapshots]) >> PAGE_BITS)
+        end = space - (-np.concatenate([each.end for each in snapshots]) >> PAGE_BITS)
         accesses = np.concatenate([each.accesses for each in snapshots])
         sizes = [len(each.start) for each in snapshots]
         hot = accesses.nonzero()[0]
@@ -146,7 +143,7 @@ class _Grid:
         widths = stop[hot] - first[hot]
         table = np.zeros(len(sizes) * count, np.float32)
         values = accesses[hot].astype(np.float32).repeat(widths)
-        np.maximum.at(table, _ranges(row + first[hot], widths), values)
+        np.maximum.at(table, count_from(row + first[hot], widths), values)
         counts: Floats = table.reshape(len(sizes), count).sum(axis=0)
         depth = np.bincount(first, minlength=count + 1) - np.bincount(stop, minlength=count + 1)
         seen = depth[:-1].cumsum() > 0
@@ -177,7 +174,7 @@ class _Grid:
             low, high = _bridged(*_extents(start, end), self._budget // 2)
         step = _power_of_two(2 * float((high - low).sum()) / self._budget, up=True)
         counts = (high - 1) // step - low // step
-        fixed = np.concatenate([low, _ranges(low // step + 1, counts) * step])
+        fixed = np.concatenate([low, count_from(low // step + 1, counts) * step])
         # A large region says little about where in it the access was: its marks are coarse.
         grain = np.maximum(self._unit, _power_of_two((end[hot] - start[hot]) / 2, up=False))
         marks = [self._marks, start[hot] // grain * grain, -(-end[hot] // grain) * grain]
@@ -194,9 +191,7 @@ class _Grid:
 
     def _set_cells(self, start: Ints, end: Ints, reach: Ints) -> None:
         """`reach` is, per cell, where the run of adjacent cells that it belongs to ends."""
-        space = start >> _SPACE_SHIFT
-        base = space << _SPACE_SHIFT
-        cells = Cells(space, (start - base) << _PAGE_BITS, (end - base) << _PAGE_BITS)
+        cells = Cells.of_keys(np.arange(MAX_SPACES), start, end)
         seen_at = np.full(len(start), self._ticks)
         if len(start) and len(self._start):
             origin = cells.origins(self._cells)
@@ -205,12 +200,6 @@ class _Grid:
         self._seen_at: Ints = seen_at
         self._start: Ints = start
         self._end, self._size, self._reach = end, end - start, reach
-
-
-def _ranges(first: Ints, counts: Ints) -> Ints:
-    """`arange(first, first + count)` for each pair, joined."""
-    offsets: Ints = (first - counts.cumsum() + counts).repeat(counts)
-    return offsets + np.arange(len(offsets))
 
 
 def _power_of_two(value: float | Floats, *, up: bool) -> Ints:
@@ -227,7 +216,7 @@ def _extents(start: Ints, end: Ints) -> tuple[Ints, Ints]:
 
 def _bridged(low: Ints, high: Ints, most: int) -> tuple[Ints, Ints]:
     """Fill in the narrowest holes until `most` extents are left, or one for each space."""
-    kept = (low[1:] >> _SPACE_SHIFT) != (low[:-1] >> _SPACE_SHIFT)
+    kept = (low[1:] >> SPACE_SHIFT) != (low[:-1] >> SPACE_SHIFT)
     kept[np.argsort(high[:-1] - low[1:], kind="stable")[: most - 1]] = True
     return _joined(low, high, kept)
 

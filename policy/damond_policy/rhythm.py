@@ -9,7 +9,7 @@ few seconds. Work is done only for the cells that begin a burst or miss one.
 
 import numpy as np
 
-from damond_policy.arrays import Bools, Floats, Ints
+from damond_policy.arrays import Bools, Floats, Ints, where
 from damond_policy.stateful import Stateful
 
 SLOTS = 3
@@ -101,10 +101,10 @@ class Rhythms(Stateful):
             getattr(self, name)[slots] = self._fills[name]
 
     def _pass_missed(self, now_s: float, penalize: bool) -> None:
-        slot, cell = np.divmod(np.flatnonzero(self.missed_after_s < now_s), len(self.stray_count))
-        if not len(cell):
+        missed = where(self.missed_after_s < now_s)
+        if not len(missed):
             return
-        late = slot, cell
+        late = slot, cell = np.divmod(missed, len(self.stray_count))
         if penalize:
             self.misses_in_a_row[late] += 1
             # Sampling often misses some cells' bursts; there, one more miss says little.
@@ -152,7 +152,7 @@ class Rhythms(Stateful):
         new = established & (before < ESTABLISHED)
         if new.any():
             self._claim_strays(now_s, (slot[new], fired[row[new]]))
-        twice = np.flatnonzero(np.bincount(row) > 1)
+        twice = where(np.bincount(row) > 1)
         if len(twice):
             self._drop_echoes(fired[twice], on_time[:, twice])
         return explained
@@ -202,7 +202,7 @@ class Rhythms(Stateful):
         evidence = np.where(real & ~held & (age_s >= 4 * tick_s), evidence, -np.inf)
 
         best, weakest = evidence.argmax(axis=0), self.evidence[:, cells].argmin(axis=0)
-        rows = np.flatnonzero(evidence.max(axis=0) > self.evidence[weakest, cells])
+        rows = where(evidence.max(axis=0) > self.evidence[weakest, cells])
         best, new = best[rows], (weakest[rows], cells[rows])
         self.period_s[new], self.jitter_s[new] = age_s[best, rows], jitter_s[best, rows]
         # Short of established: the best of many guesses has to predict a burst first.

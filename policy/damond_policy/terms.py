@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from damond_policy.arrays import Floats, Ints
+from damond_policy.arrays import Floats, Ints, where
 from damond_policy.history import GROUP_REACH, History, around
 from damond_policy.rhythm import LONG_AGO_S, NEVER_S
 
@@ -33,7 +33,7 @@ class View:
         soonest_s = until_s.min(axis=0)
         of_group = soonest_s[0] >= NEVER_S
         until_next_s = np.where(of_group, soonest_s[1], soonest_s[0])
-        known = np.flatnonzero(until_next_s < NEVER_S)
+        known = where(until_next_s < NEVER_S)
         column = known + of_group[known] * self.count
         slot = until_s.reshape(len(until_s), -1).take(column, axis=1).argmin(axis=0)
         chosen = slot * 2 * self.count + column
@@ -60,7 +60,7 @@ class View:
     @cached_property
     def persistence(self) -> Floats:
         """The chance that old rates still hold. A silence that they can't explain says not."""
-        chance: Floats = 0.05 + 0.95 / (1 + 0.03 * np.exp(self.silence.clip(max=20)))
+        chance: Floats = 0.05 + 0.95 / (1 + 0.03 * np.exp(np.minimum(self.silence, 20)))
         return chance
 
     @cached_property
@@ -75,7 +75,7 @@ class View:
     def joins_share(self) -> Floats:
         """How often a cell takes part in its group's bursts."""
         share: Floats = (self.history.joined_bursts + 0.3) / (self.history.group_bursts + 0.5)
-        return share.clip(max=1)
+        return np.minimum(share, 1)
 
     @cached_property
     def use_rate(self) -> Floats:

@@ -7,6 +7,7 @@ from damond_policy.stateful import Stateful
 
 LENGTHS = (5, 20, 100)
 RING = max(LENGTHS)
+_LENGTHS = np.array(LENGTHS)
 # Counts are kept as whole eighths, so that the running sums never drift.
 STEPS = 8
 _AMOUNT, _ACTIVE, _SEEN = range(3)
@@ -23,7 +24,7 @@ class Windows(Stateful):
 
     def push(self, accesses: Floats, active: Bools, seen: Bools) -> None:
         """Add one tick. `accesses` is zero where the cell wasn't seen."""
-        self.sums -= self.ring[[(self.ticks - length) % RING for length in LENGTHS]]
+        self.sums -= self.ring.take((self.ticks - _LENGTHS) % RING, axis=0)
         newest = self.ring[self.ticks % RING]
         newest[_AMOUNT] = np.minimum(accesses * STEPS + 0.5, 255)
         newest[_ACTIVE] = active

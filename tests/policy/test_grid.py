@@ -4,8 +4,11 @@ from hypothesis import strategies as st
 
 from damond_policy import grid
 from damond_policy.cells import Cells
+from damond_policy.history import History
+from damond_policy.observation import Observation
 
-MIB, UNIT = 1 << 20, 1 << 18
+GIB, MIB, UNIT = 1 << 30, 1 << 20, 1 << 18
+NOWHERE = Cells.uniform(0)
 
 
 def extents(*rows):
@@ -26,31 +29,49 @@ def any_extents(draw):
     return extents(*rows)
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
-@given(any_extents(), st.sampled_from([MIB, 4 * MIB, 64 * MIB]))
-def test_cells_cover_the_extents_once_and_each_stays_in_its_block(found, size):
-    cells = grid.lay_out(found, size)
-    covered = set().union(*units(cells))
-    assert set().union(*units(found)) <= covered
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(any_extents(), any_extents(), st.integers(3, 120))
+def test_cells_cover_the_extents_once_and_use_the_budget_they_need(found, used, count):
+    cells = grid.lay_out(found, count, used)
+    covered, populated = set().union(*units(cells)), set().union(*units(found))
+    assert populated <= covered
     assert len(covered) == sum(map(len, units(cells)))
-    assert (cells.start // size == (cells.end - 1) // size).all()
-    assert len(cells) == grid.count_cells(found, size)
+    assert all({min(own), max(own)} <= populated for own in units(cells))
+    assert len(cells) == min(count, len({(space, unit // 4) for space, unit in populated}))
 
 
 def test_growth_leaves_the_other_cells_where_they_were():
-    old = grid.lay_out(extents((1, 5 * MIB, 8 * MIB + UNIT)), MIB)
-    new = grid.lay_out(extents((1, 4 * MIB - UNIT, 10 * MIB)), MIB)
-    assert grid.locate(new, old).tolist() == [-1, -1, 0, 1, 2, -1, -1]
+    old = grid.lay_out(extents((1, 5 * MIB, 8 * MIB + UNIT)), 99, NOWHERE)
+    new = grid.lay_out(extents((1, 4 * MIB - UNIT, 10 * MIB)), 99, NOWHERE)
+    assert new.among(old).tolist() == [-1, -1, 0, 1, 2, -1, -1]
+
+
+def test_growth_past_the_budget_changes_few_cells():
+    old, new = (grid.lay_out(extents((1, 0, mib * MIB)), 100, NOWHERE) for mib in (100, 101))
+    assert (new.among(old) < 0).sum() == 2
 
 
 def test_a_large_target_is_coarsened_and_a_small_one_is_not():
-    found = {"large": extents((1, 0, 256 << 30)), "small": extents((2, 0, 200 * MIB))}
-    assert grid.choose_sizes(found, {}, 4096) == {"large": 128 * MIB, "small": MIB}
+    found = {"large": extents((1, 0, 256 * GIB)), "small": extents((2, 0, 200 * MIB))}
+    assert grid.share_budget(found, 4096) == {"large": 3896, "small": 200}
 
 
-def test_a_target_at_the_edge_of_the_budget_does_not_flap():
-    sizes, history = {}, []
-    for mib in (100, 101, 100, 90, 80):
-        sizes = grid.choose_sizes({"a": extents((1, 0, mib * MIB))}, sizes, 100)
-        history.append(sizes["a"] // MIB)
-    assert history == [1, 2, 2, 2, 1]
+def test_used_memory_gets_fine_cells_and_idle_memory_at_most_twice_the_even_size():
+    used = extents((1, 100 * GIB, 101 * GIB), (2, 0, 256 * GIB))
+    cells = grid.lay_out(extents((1, 0, 256 * GIB)), 4096, used)
+    inside = (cells.start >= 100 * GIB) & (cells.end <= 101 * GIB)
+    assert cells.size_bytes[inside].tolist() == [MIB] * 1024
+    assert cells.size_bytes.max() == 128 * MIB
+
+
+def test_the_holes_of_a_sparse_terabyte_take_no_cells():
+    found = extents(*((1, start, start + 8 * MIB) for start in range(0, 1024 * GIB, GIB)))
+    assert grid.lay_out(found, 2048, found).size_bytes.tolist() == [4 * MIB] * 2048
+
+
+def test_a_cell_counts_as_used_while_it_is_new_and_between_the_runs_of_an_hourly_job():
+    history, cells, counts = History(), Cells.uniform(2), []
+    for time_s in range(0, 10_000, 10):
+        history.observe(Observation(time_s, 10, cells, np.float32([time_s == 100, 0])))
+        counts.append(len(grid.used_cells(history)))
+    assert [counts[time_s // 10] for time_s in (30, 80, 110, 3700, 9900)] == [2, 0, 1, 1, 0]

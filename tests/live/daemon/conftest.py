@@ -7,6 +7,8 @@ from tests.live.daemon.rig import Rig
 def rig(tmp_path):
     with Rig(tmp_path) as made:
         yield made
+        for daemon in made.daemons:
+            daemon.show()
 
 
 @pytest.fixture(scope="module")

@@ -64,6 +64,17 @@ def repeat(name, period_s, step=1):
     threading.Thread(target=run, daemon=True).start()
 
 
+def trickle(name, pages_a_second):
+    """Read single pages of a region at random."""
+
+    def run():
+        while region := regions.get(name):
+            region.map[random.choice(region.offsets) + random.randrange(MIB)]
+            time.sleep(1 / pages_a_second)
+
+    threading.Thread(target=run, daemon=True).start()
+
+
 def damaged():
     """The names of the regions whose content is no longer what was written."""
     expected = zlib.crc32(FILLING[8:])

@@ -193,15 +193,14 @@ class Daemon:
         """Print what pytest should show if the test has failed."""
         for line in self.lines()[-20:] if self.audit.exists() else []:
             print(line.get("target"), line.get("time_s"), line.get("reason", line))
-        print(self.stderr[-2000:])
+        print(self.stderr[-2000:] if self.process else "")
 
     def end(self):
         if self.process:
             if self.process.poll() is None:
                 self.process.send_signal(signal.SIGCONT)
                 self.stop()
-            self.show()
-            assert "Traceback" not in self.stderr
+            assert "Traceback" not in self.stderr, self.stderr
 
 
 class Rig(ExitStack):
@@ -210,7 +209,7 @@ class Rig(ExitStack):
     def __init__(self, folder):
         guest.require_guest()
         super().__init__()
-        self.folder = folder
+        self.folder, self.daemons = folder, []
 
     def cgroup(self, name=None):
         cgroup = Cgroup(name or f"test-{next(_numbers)}")
@@ -228,6 +227,7 @@ class Rig(ExitStack):
         (folder := self.folder / f"daemon-{next(_numbers)}").mkdir()
         daemon = Daemon(folder).configure(*arguments, **options)
         self.callback(_clean_up_after, daemon)
+        self.daemons.append(daemon)
         return daemon
 
     def set(self, path, value):
