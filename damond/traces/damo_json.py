@@ -7,14 +7,15 @@ as it arrives and leaves only its number behind; the outline that remains is dec
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 
 import msgspec
 import numpy as np
 
 from damond.traces import damo_numbers as numbers
 from damond.traces.damo_numbers import Number
+from damond.traces.damo_regions import RegionList, RegionLists
 from damond.traces.snapshot import (
-    MAX_REGIONS,
     MAX_SOURCES,
     MAX_TIME_S,
     Aggregations,
@@ -22,7 +23,6 @@ from damond.traces.snapshot import (
     Snapshot,
     TraceError,
     in_order,
-    too_many_regions,
     too_many_sources,
 )
 from damond_policy.arrays import Ints
@@ -40,17 +40,6 @@ _OPENING = re.compile(rb"\s*:\s*(\[)\s*(\])?")
 _CLOSING = re.compile(rb"\}\s*\]")
 _PADDING = re.compile(rb"\n\s+")
 _TRAILING = re.compile(r"trailing characters \(byte (\d+)\)")
-
-
-class _Count(msgspec.Struct, gc=False):
-    samples: Number | None = None
-    percent: Number | None = None
-
-
-class _Region(msgspec.Struct, gc=False):
-    start: Number
-    end: Number
-    nr_accesses: _Count | Number
 
 
 class _Snapshot(msgspec.Struct, gc=False):
@@ -73,20 +62,15 @@ class _Record(msgspec.Struct):
     intervals: _Intervals | None = None
 
 
-_decode_regions = msgspec.json.Decoder(list[_Region]).decode
-
-
 class _Splitter:
     """Takes the lists of regions out of the text."""
 
     def __init__(self) -> None:
         self.outline = bytearray()
-        self.lists: list[tuple[Ints, ...]] = []
-        self.in_percent: set[int] = set()
+        self.lists = RegionLists()
         self.whole_to = 0
         """How much of the outline leads up to the end of the last whole list."""
         self.offset = 0
-        self._rows = 0
 
     def split(self, chunks: Iterable[bytes]) -> None:
         text = bytearray()
@@ -114,66 +98,46 @@ class _Splitter:
             last_row = max(opened.end(), text.rfind(b'"nr_accesses"', begin, end))
             if closed := opened if opened[2] else _CLOSING.search(text, last_row, end):
                 rest = closed.end()
-                self.outline += b"%s:%d" % (_KEY, len(self.lists))
+                self.outline += b"%s:%d" % (_KEY, self.lists.count)
                 self.whole_to = len(self.outline)
                 with memoryview(text)[opened.start(1) : rest] as regions:
-                    self._decode(regions)
+                    self.lists.add(regions, self.offset)
             elif last:
                 # The list is cut off, so its opening is all that the outline needs.
                 self.outline += _KEY + b":["
                 self.offset += end - begin
                 return
         self.offset += end - begin
-        room = _SPARE_OUTLINE_BYTES + _OUTLINE_BYTES_PER_SNAPSHOT * len(self.lists)
-        if len(self.outline) + end - rest > room or self.offset > room * 4 + self._rows * 2048:
+        room = _SPARE_OUTLINE_BYTES + _OUTLINE_BYTES_PER_SNAPSHOT * self.lists.count
+        if len(self.outline) + end - rest > room or self.offset > room * 4 + self.lists.rows * 2048:
             raise TraceError(
                 f"byte {self.offset:,} of the JSON: it has too few regions to be a damo record."
             )
         self.outline += _PADDING.sub(b"\n", text[rest:end])
-        if len(self.lists) > MAX_SNAPSHOTS or self._rows > MAX_ROWS:
+        if self.lists.count > MAX_SNAPSHOTS or self.lists.rows > MAX_ROWS:
             raise TraceError(
                 f"byte {self.offset:,} of the JSON: over {MAX_SNAPSHOTS:,} snapshots or "
                 f"{MAX_ROWS:,} regions in all. Only a text trace may have any length."
             )
 
-    def _decode(self, text: memoryview) -> None:
-        place = f"snapshot {len(self.lists) + 1:,} (byte {self.offset:,} of the JSON)"
-        try:
-            regions = _decode_regions(text)
-            if len(regions) > MAX_REGIONS:
-                raise too_many_regions(place)
-            edges = numbers.sizes([each.start for each in regions] + [each.end for each in regions])
-            self.lists.append((edges[: len(regions)], edges[len(regions) :], self._counts(regions)))
-        except (msgspec.DecodeError, ValueError, OverflowError, RecursionError) as error:
-            raise TraceError(f"{place}: {error}.") from None
-        self._rows += len(regions)
-
-    def _counts(self, regions: list[_Region]) -> Ints:
-        counts = [each.nr_accesses for each in regions]
-        samples = [each.samples if isinstance(each, _Count) else each for each in counts]
-        if None not in samples:
-            return numbers.counts(samples)
-        self.in_percent.add(len(self.lists))
-        # In hundredths, so that a small share doesn't round to no access.
-        shares = [numbers.percent(getattr(each, "percent", None)) for each in counts]
-        return np.ceil(np.multiply(shares, 100)).astype(np.int64)
-
 
 def read_damo_json(chunks: Iterable[bytes], remarks: Remarks) -> Iterator[Snapshot]:
     splitter = _Splitter()
     splitter.split(chunks)
+    lists = splitter.lists.converted()
     entries: dict[str, list[_Entry]] = defaultdict(list)
     for record in _records(splitter, remarks):
         source = _source_name(record)
-        entries[source] += (_entry(record, each, splitter) for each in record.snapshots)
+        entries[source] += (_entry(record, each, lists) for each in record.snapshots)
         if len(entries) > MAX_SOURCES:
             raise too_many_sources(source)
         if record.scheme_idx is not None:
             remarks.add_once("The trace holds only the regions that a DAMOS scheme tried.")
     for source, listed in entries.items():
         aggregations = Aggregations(source)
-        for time_s, span_s, target, number, rows in sorted(listed, key=lambda entry: entry[0]):
-            if ordered := in_order(rows, f"Snapshot {number + 1:,}", remarks):
+        for time_s, span_s, target, number, rows in sorted(listed, key=itemgetter(0)):
+            known = lists[number].in_order
+            if ordered := rows if known else in_order(rows, f"Snapshot {number + 1:,}", remarks):
                 yield from aggregations.add(target, time_s, ordered, span_s)
         yield from aggregations.flush()
 
@@ -181,17 +145,17 @@ def read_damo_json(chunks: Iterable[bytes], remarks: Remarks) -> Iterator[Snapsh
 _Entry = tuple[float, float | None, int | None, int, tuple[Ints, ...]]
 
 
-def _entry(record: _Record, snapshot: _Snapshot, splitter: _Splitter) -> _Entry:
+def _entry(record: _Record, snapshot: _Snapshot, lists: list[RegionList]) -> _Entry:
     number = snapshot.regions
     try:
-        start, end, counts = splitter.lists[number]
+        start, end, counts = lists[number].rows
         time_s = numbers.seconds(snapshot.end_time, 1e-9)
         if abs(time_s) > MAX_TIME_S:
             raise ValueError("its time is out of range")
         span_s = None
         if snapshot.start_time is not None:
             span_s = max(0, time_s - numbers.seconds(snapshot.start_time, 1e-9)) or None
-        if number in splitter.in_percent:
+        if lists[number].in_percent:
             counts = np.ceil(counts * _samples(record.intervals) / 10_000).astype(np.int64)
         target = None if record.target_id is None else int(record.target_id)
     except (ValueError, IndexError, ArithmeticError) as error:
@@ -227,7 +191,7 @@ def _records(splitter: _Splitter, remarks: Remarks) -> list[_Record]:
             if not _is_cut_off(splitter.outline):
                 raise
         remarks.cut_off(f"byte {splitter.offset:,} of the JSON")
-        return decode(splitter.outline[: splitter.whole_to] + b"}]}]") if splitter.lists else []
+        return decode(splitter.outline[: splitter.whole_to] + b"}]}]") if splitter.whole_to else []
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise TraceError(f"this is not a damo record: {_located(error, splitter)}.") from None
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from damond_policy.arrays import Ints
+from damond_policy.arrays import Bools, Ints
 from damond_policy.projection import MAX_ADDRESS, MAX_SPACES, Regions
 
 MAX_REGIONS = 1 << 18
@@ -110,13 +110,24 @@ class Aggregations:
         return self._spaces[target]
 
 
+def _impossible(start: Ints, end: Ints, accesses: Ints) -> Bools:
+    return ((start | accesses) < 0) | (start >= end) | (end > MAX_ADDRESS)
+
+
+def all_in_order(rows: tuple[Ints, ...], firsts: list[int]) -> bool:
+    """Whether `in_order` would leave each snapshot as it is. They begin at the rows `firsts`."""
+    start, end, _ = rows
+    steps_back = (start[1:] < end[:-1]).nonzero()[0] + 1
+    return not _impossible(*rows).any() and set(firsts).issuperset(steps_back.tolist())
+
+
 def in_order(rows: tuple[Ints, ...], name: str, remarks: Remarks) -> tuple[Ints, ...] | None:
     """Start, end and count arrays sorted by address, or None if they make no snapshot."""
     start, end, accesses = rows
     if len(start) <= 1 and not end.any():
         # damo pads a lone snapshot with another, whose one region is empty.
         return None
-    if np.count_nonzero(((start | accesses) < 0) | (start >= end) | (end > MAX_ADDRESS)):
+    if np.count_nonzero(_impossible(*rows)):
         raise TraceError(f"{name} has an impossible address or count.")
     if np.count_nonzero(start[1:] < end[:-1]):
         order = start.argsort()

@@ -60,6 +60,13 @@ def test_percentages_become_samples_and_lose_no_access(read):
     assert got.items[0].accesses.tolist() == [5, 1]
 
 
+def test_snapshots_that_are_converted_together_keep_their_own_units_and_faults(read):
+    good, share = snapshot(1, (0, 4096, 3)), snapshot(2, (0, 4096, {"percent": 50}))
+    assert [s.accesses.item() for s in read(dumps(record(good, share))).items] == [3, 10]
+    with pytest.raises(InputError, match=r"snapshot 2 .*'lots'"):
+        read(dumps(record(good, snapshot(2, (0, "lots", 1)), good)))
+
+
 def test_records_of_one_kdamond_are_joined_by_time(read):
     snapshots = [snapshot(time * 10**9, (0, 4096, 1)) for time in (1, 2)]
     keys = (0, 0), (0, 1), (1, 0)
