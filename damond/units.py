@@ -1,6 +1,6 @@
 """Durations, sizes and shares as people write them: `10s`, `64MiB`, `60%`.
 
-The parsers raise ValueError. For a typer option, use `duration_option` and its siblings; for a
+The parsers raise ValueError. For a typer option, use `duration_option` or `share_option`; for a
 pydantic field, `BeforeValidator(parse_duration)`.
 """
 
@@ -80,6 +80,11 @@ def format_duration(seconds: float) -> str:
     return f"{float(f'{seconds / scale:.3g}'):g}{unit}"
 
 
+def format_count(count: int, noun: str) -> str:
+    """`1 gap` or `1,200 gaps`."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def format_share(share: float) -> str:
     """`60%` or `0.1%`, to three digits."""
     return f"{round(share * 100, 4):.3g}%"
@@ -98,5 +103,4 @@ def option(parse: Callable[[str], object], metavar: str) -> Callable[..., Any]:
 
 
 duration_option = option(parse_duration, "DURATION")
-size_option = option(parse_size, "SIZE")
 share_option = option(parse_share, "PERCENT")

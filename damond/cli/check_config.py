@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from damond import paths
+from damond.cli.start_up import import_lightgbm
 from damond.text import printable
 from damond_policy.errors import InputError
 
@@ -40,6 +41,8 @@ def command(
 
 
 def _check_model(folder: Path, user: str) -> None:
+    import_lightgbm()
+
     from damond_policy.model import Model
 
     try:

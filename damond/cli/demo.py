@@ -1,5 +1,7 @@
 """`damond demo`."""
 
+from damond.cli.start_up import import_lightgbm
+
 _SAVE_SHARE = 0.6
 _SAMPLED_DECISIONS = 1000
 _STORY = (
@@ -15,11 +17,13 @@ _NEXT = """\
 
 def command() -> None:
     """Replay a bundled recording, to see what damond does. Needs no root and no DAMON."""
+    import_lightgbm()
+
     from importlib.resources import as_file, files
 
-    from damond.replay.reasons import Sample
     from damond.replay.result import Options
     from damond.replay.run import replay
+    from damond.replay.sample import Sample
     from damond.report import replay_text, terminal
     from damond.traces import open_trace
     from damond_policy.model import Model

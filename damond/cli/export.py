@@ -7,6 +7,7 @@ import typer
 
 from damond.output import whole_file
 from damond.text import printable
+from damond.units import format_count
 from damond_policy.errors import InputError
 
 
@@ -17,24 +18,16 @@ def command(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The damo record to create.")],
 ) -> None:
     """Write a recording in damo's format, for `damo report`."""
-    from rich.console import Console
-    from rich.progress import Progress
-
+    from damond.report.terminal import progress
     from damond.traces import open_trace
     from damond.traces.export import write_damo
 
     # An export holds less than a recording does, so it must never take the place of one.
     if out.exists():
         raise InputError(f"{out} already exists. Remove it, or choose another name.")
-    console = Console(stderr=True)
-    with (
-        open_trace(recording) as trace,
-        whole_file(out) as file,
-        Progress(console=console, transient=True, disable=not console.is_terminal) as progress,
-    ):
-        snapshots = progress.track(trace.raw_snapshots(), description="Exporting")
+    with open_trace(recording) as trace, whole_file(out) as file, progress() as bars:
+        snapshots = bars.track(trace.raw_snapshots(), description="Exporting")
         write_damo(snapshots, file, out.resolve().parent, live=trace.format == "recording")
     for remark in trace.remarks:
         typer.echo(printable(remark), err=True)
-    plural = "s" * (trace.snapshots != 1)
-    typer.echo(printable(f"Wrote {trace.snapshots:,} snapshot{plural} to {out}."))
+    typer.echo(printable(f"Wrote {format_count(trace.snapshots, 'snapshot')} to {out}."))

@@ -6,9 +6,11 @@ from typing import Annotated
 import typer
 
 from damond import extras
+from damond.cli.start_up import import_lightgbm
 from damond.cli.trace_options import Horizon, ModelFolder, inputs_of, settings_from
 from damond.output import whole_file
 from damond.text import printable
+from damond.units import format_count
 from damond_policy.errors import InputError
 
 
@@ -30,6 +32,7 @@ def command(
         raise InputError(f"--out {out}: the name must end in .csv or .parquet.")
     if kind == ".parquet":
         extras.require("Parquet", "pyarrow")
+    import_lightgbm()
     horizon_s = settings_from(horizon_s=horizon).horizon_s
 
     from contextlib import closing
@@ -52,5 +55,5 @@ def command(
         rows = write_rows(predictions(ticks, loaded, horizon_s, contributions), table)
     for remark in opened.remarks:
         typer.echo(printable(remark), err=True)
-    snapshots = f"{opened.snapshots:,} snapshot{'s' * (opened.snapshots != 1)}"
+    snapshots = format_count(opened.snapshots, "snapshot")
     typer.echo(printable(f"Wrote {rows:,} rows for {snapshots} to {out}."))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from damond import extras
+from damond.cli.start_up import import_lightgbm
 from damond.cli.trace_options import (
     Horizon,
     ModelFolder,
@@ -73,6 +74,7 @@ def command(
         raise InputError("--audit and --html name the same file.")
     if page_cost and page_cost > _MAX_PAGE_COST_S:
         raise InputError("--page-cost is the stall of one 4 KiB page: write it like 6us.")
+    import_lightgbm()
     settings = settings_from(
         save_share=save, stall_share=stall_budget, page_cost_s=page_cost, horizon_s=horizon
     )
@@ -100,7 +102,6 @@ def command(
 
 
 def _one(path: Path, options: "Options", audit: Path | None, html: Path | None) -> "Result":
-    from damond.replay.reasons import Auditor
     from damond.replay.run import Listener, replay
     from damond.report.page import require_html
     from damond.report.replay_page import ReplayPage
@@ -118,6 +119,8 @@ def _one(path: Path, options: "Options", audit: Path | None, html: Path | None) 
         inputs = inputs_of(path, model)
         listeners: list[Listener] = []
         if audit:
+            from damond.replay.auditor import Auditor
+
             listeners.append(Auditor(stack.enter_context(whole_file(audit, inputs)).write, model))
         ticks = stack.enter_context(closing(shown(trace, "Replaying")))
         if not html:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from damond.replay.reasons import Sample
 from damond.replay.result import Options, Result
+from damond.replay.sample import Sample
 from damond.report import page, replay_charts, replay_words
 from damond_policy.features import FEATURES
 from damond_policy.model import Model

@@ -2,7 +2,7 @@
 
 from damond.replay.result import Figures, Result
 from damond.replay.verdict import percent
-from damond.units import format_duration, format_share, format_size
+from damond.units import format_count, format_duration, format_share, format_size
 from damond_policy.replay.comparison import Outcome
 
 HEADINGS = (
@@ -72,10 +72,10 @@ def about(result: Result) -> str:
         if save is None
         else f"a goal of {format_share(save)} saved"
     )
-    length = f"s over {format_duration(result.duration_s)}" * (result.snapshots != 1)
+    length = f" over {format_duration(result.duration_s)}" * (result.snapshots != 1)
     return (
-        f"{result.snapshots:,} snapshot{length}, of {format_size(result.monitored_bytes)}. "
-        f"Replayed with {goal} and a horizon of "
+        f"{format_count(result.snapshots, 'snapshot')}{length}, "
+        f"of {format_size(result.monitored_bytes)}. Replayed with {goal} and a horizon of "
         f"{format_duration(result.settings['horizon_s'] or 0)}. "
         "The first quarter is warm-up and isn't scored."
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from damond.traces.snapshot import Snapshot
 from damond.traces.ticks import Tick
-from damond.units import format_duration
+from damond.units import format_count, format_duration
 
 # A warm-up, and then a few rounds of a job that comes every minute or so.
 _ENOUGH_S = 300.0
@@ -84,8 +84,8 @@ class Survey:
             )
         if adaptive and regions < _ENOUGH_REGIONS:
             remarks.append(
-                f"The trace is too coarse to judge well: it has about {regions:.0f} "
-                f"region{'s' * (round(regions) != 1)}, so hot and cold memory blur. "
+                f"The trace is too coarse to judge well: it has about "
+                f"{format_count(round(regions), 'region')}, so hot and cold memory blur. "
                 "Use `damond record`, or raise min_nr_regions to 200."
             )
         if interval_s > _SLOW_S:
@@ -101,7 +101,7 @@ class Survey:
         remarks = []
         if self._gaps:
             remarks.append(
-                f"The trace has {self._gaps:,} gap{'s' * (self._gaps > 1)}, "
+                f"The trace has {format_count(self._gaps, 'gap')}, "
                 f"{format_duration(self._missing_s)} in all and "
                 f"{format_duration(self._longest_gap_s)} at most. "
                 "That time counts as missing, not as idle."

@@ -228,3 +228,17 @@ def test_a_target_without_cells_is_replayed_drawn_and_predicted(damond, record, 
     assert "can't tell" in damond("replay", path, "--html", tmp_path / "page.html").stdout
     damond("predict", path, "--out", tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text() == "time_s,start,end,p_hot\n"
+
+
+@pytest.mark.xfail(raises=ValueError, reason="the ledger's LRU level overflows")
+def test_a_page_beside_an_exabyte_is_replayed(damond, tmp_path):
+    row = "kdamond.0 1 [0] 1.0: damon_aggregated: target_id=0 nr_regions=2 {}-{}: 0 0\n"
+    (tmp_path / "trace").write_text(row.format(0, 4096) + row.format(4096, 1 << 60))
+    damond("replay", tmp_path / "trace")
+
+
+def test_replay_loads_no_library_that_only_training_or_the_audit_log_needs(short):
+    command = [sys.executable, "-X", "importtime", "-m", "damond", "replay", short]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "lightgbm.basic" in imports
+    assert not [name for name in ("sklearn.base", "structlog") if name in imports]
