@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from rich.console import Group
 from rich.table import Column, Table
@@ -47,8 +48,9 @@ def _table(targets: list[TargetStatus]) -> Table:
 class Screen:
     """Keeps the snapshots that the heatmaps' past rows come from."""
 
-    def __init__(self, only: str | None) -> None:
-        self._only = only
+    def __init__(self, only: str | None, *, cropped: bool) -> None:
+        """`cropped` leaves out what is below the screen: drawing it would take most of the time."""
+        self._only, self._cropped = only, cropped
         self._past: deque[Status] = deque(maxlen=_MAX_PAST_ROWS)
 
     def frame(self, status: Status, height: int) -> Group:
@@ -59,7 +61,9 @@ class Screen:
         mapped = [target for target in targets if target.heat.far]
         free = height - len(header) - len(targets) - 2
         rows = max(free // max(len(mapped), 1) - 4, 1)
-        maps = [line for target in mapped for line in self._heatmap(target, rows)]
+        maps = (line for target in mapped for line in self._heatmap(target, rows))
+        if self._cropped:
+            return Group(*header, "", _table(targets[:height]), *islice(maps, max(free + 1, 0)))
         return Group(*header, "", _table(targets), *maps)
 
     def _heatmap(self, target: TargetStatus, rows: int) -> Iterator[Text]:

@@ -45,10 +45,11 @@ def command(
 
     if not 0.1 <= interval_s <= 3600:
         raise InputError("--interval must be from 100ms to 1h")
-    client, console, screen = Client(socket), Console(), Screen(target)
+    interactive = sys.stdout.isatty() and sys.stdin.isatty()
+    client, console, screen = Client(socket), Console(), Screen(target, cropped=interactive)
     status = client.status()
     status.check_name(target)
-    if not (sys.stdout.isatty() and sys.stdin.isatty()):
+    if not interactive:
         console.print(screen.frame(status, console.height))
         return
     live = Live(screen.frame(status, console.height), screen=True, auto_refresh=False)
