@@ -33,7 +33,7 @@ def _matrix(body: bytes, model: Model) -> Floats:
     """Rows in the form of the audit log's `features`. A feature left out is not guessed at."""
     try:
         rows = msgspec.json.decode(body.decode("utf-8-sig"), type=_Rows).rows
-    except (ValueError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         shape = f'{{"rows": [{{FEATURE: VALUE, ...}}, ...]}} with 1 to {MAX_ROWS} rows'
         raise InputError(f"the body must be {shape}: {error}") from None
     for number, row in enumerate(rows):

@@ -44,8 +44,15 @@ def _effects(line: _Line, count: int | None) -> list[str]:
     return [f"  {effect:+7.2f}  {text}" for effect, text in rows]
 
 
-def describe(raw: bytes, *, all_features: bool = False) -> str:
-    """A decision with its reason and evidence, or one line for another event."""
+def describe(raw: bytes, *, all_features: bool = False) -> str | None:
+    """A decision with its reason and evidence, or one line for another event. None if damaged."""
+    try:
+        return _described(raw, all_features)
+    except (msgspec.DecodeError, ValueError, OverflowError, RecursionError):
+        return None
+
+
+def _described(raw: bytes, all_features: bool) -> str:
     line = msgspec.json.decode(raw, type=_Line)
     title = f"{_when(line)}  {line.target}"
     if line.action is None:

@@ -107,7 +107,7 @@ class Search:
         for line in self._lines():
             try:
                 head = decode(line)
-            except (ValueError, RecursionError):
+            except (msgspec.DecodeError, ValueError, RecursionError):
                 self.damaged_lines += bool(line.strip())
                 if not readable and self.damaged_lines > 1000:
                     break
@@ -132,4 +132,4 @@ class Search:
             for file in {os.fstat(file.fileno()).st_ino: file for file in files}.values():
                 if not file.seekable():
                     raise InputError(f"{self._path}: give a file: a pipe can't be read backward")
-                yield from _lines_backward(file)
+                yield from filter(None, _lines_backward(file))

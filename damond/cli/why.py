@@ -103,11 +103,11 @@ def command(
     search = Search(path, Query(target, action, pid, address, since, until, events))
     lines = list(islice(search, limit))
     for line in reversed(lines):
-        try:
-            typer.echo(
-                line.strip() if as_json else describe(line, all_features=all_features) + "\n"
-            )
-        except ValueError:
+        if as_json:
+            typer.echo(line.strip())
+        elif text := describe(line, all_features=all_features):
+            typer.echo(text + "\n")
+        else:
             search.damaged_lines += 1
     if search.damaged_lines:
         typer.echo(f"Damaged lines skipped: {search.damaged_lines}.", err=True)

@@ -1,5 +1,6 @@
 """Read a TOML file and its drop-ins into a `Config`, or say exactly what is wrong with them."""
 
+import re
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
@@ -62,11 +63,19 @@ def _read(file: Path) -> Table:
     except UnicodeDecodeError:
         raise InputError(f"{file}: not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
-        hint = 'Text and values with units go in quotes: horizon = "10s".'
-        raise InputError(f"{file}: not valid TOML: {error}. {hint}") from None
+        raise InputError(f"{file}: not valid TOML: {error}. {_hint(error, data)}") from None
     if isinstance(version := table.get("version"), int) and version > VERSION:
         raise InputError(f"{file}: version {version} needs a newer damond (this reads {VERSION})")
     return table
+
+
+def _hint(error: Exception, data: bytes) -> str:
+    """The line is shown escaped, since a pasted no-break space or curly quote looks right."""
+    if place := re.search(r"at line (\d+)", str(error)):
+        line = data.decode("utf-8-sig").split("\n")[int(place[1]) - 1].rstrip("\r")
+        if not (line.isascii() and line.expandtabs().isprintable()):
+            return f"The line has an unusual character: {line[:120]!a}"
+    return 'Text and values with units go in quotes: horizon = "10s".'
 
 
 def _merge(into: Table, table: Table, file: Path, at: Place, origins: dict[Place, Path]) -> None:

@@ -23,6 +23,7 @@ from damond_policy.settings import Settings
 MAX_RECORDED_CELLS = 1 << 21
 """Of all the targets that are being recorded at one time."""
 MAX_RECORDED_TARGETS = 10_000
+_MAX_VALUE = 1e15
 
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=MAX_TIME_S)]
 _FEW = msgspec.Meta(max_length=4096)
@@ -249,12 +250,12 @@ class RecordingReader:
         feedback = None
         if message.feedback:
             near, far, returned, stall_s, room_bytes, may_page_out = message.feedback
-            _require(math.isfinite(stall_s) and not math.isnan(room_bytes), "not a number")
+            _require(abs(stall_s) <= _MAX_VALUE and not math.isnan(room_bytes), "not a number")
             target.near, target.far = near.toggled(target.near), far.toggled(target.far)
             feedback = Feedback(
-                _per_cell(target.near, cells),
-                _per_cell(target.far, cells),
-                _per_cell(returned, cells),
+                _shares(target.near, cells),
+                _shares(target.far, cells),
+                _shares(returned, cells),
                 stall_s,
                 room_bytes,
                 may_page_out,
@@ -282,8 +283,14 @@ def _cells(layout: _Array) -> Cells:
 def _per_cell(array: _Array, cells: Cells) -> np.ndarray:
     _require(array.dtype[1] == "f" and array.shape == (len(cells),), "not one value for each cell")
     values = array.values()
-    _require(not np.isinf(values).any(), "an infinite value")
+    _require(not (np.abs(values) > _MAX_VALUE).any(), "an impossible value")
     return values
+
+
+def _shares(array: _Array, cells: Cells) -> np.ndarray:
+    shares = _per_cell(array, cells)
+    _require(not np.isnan(shares).any(), "a share is not a number")
+    return shares
 
 
 def _require(holds: bool, fault: str) -> None:

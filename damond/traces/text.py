@@ -27,6 +27,7 @@ MAX_FOREIGN_BYTES = 256 << 20
 _HEAD_BYTES = 256
 _TASK = re.compile(rb"[^\s\[]+(?:-| +(?:\d+/)?)(\d{1,10})(?=[ \t])|kdamond\.\w+")
 _TIME = re.compile(rb"[ \t\n](?:(\d{1,11}\.\d+)|(\d{1,17})us.?):[ \t]+(?:\d+[ \t]+)?(?:damon:)?\Z")
+_COLOUR = re.compile(rb"\x1b\[[\d;]{0,32}[mK]")
 # ftrace's default clock may differ a little between CPUs.
 _CLOCK_SKEW_S = 0.5
 
@@ -72,7 +73,7 @@ class TextParser:
 
     def finish(self) -> list[Snapshot]:
         """The snapshots still held back at the end of the text."""
-        rest, self._rest, line = self._rest, b"", self._line
+        rest, self._rest, line = without_colours(self._rest), b"", self._line
         snapshots = []
         # Without its newline, a row is known to be whole only if an age follows the count.
         if re.search(rb"\d: \d+ \d+\s*\Z", rest[-64:]):
@@ -92,6 +93,8 @@ class TextParser:
         return snapshots + [each for source in self._sources.values() for each in source.flush()]
 
     def _parse(self, block: Block) -> list[Snapshot]:
+        if b"\x1b" in block.text:
+            block = Block(without_colours(block.text[1 : block.newlines[-1] + 1]))
         too_long = np.diff(block.newlines) > MAX_LINE_BYTES + 1
         if too_long.any():
             raise _too_long(self._line + int(too_long.argmax()))
@@ -201,6 +204,11 @@ class TextParser:
         source = self._sources.setdefault(name, Aggregations(name))
         self._source_of[task, whole.target] = source
         return source
+
+
+def without_colours(text: bytes) -> bytes:
+    """`grep --color=always` and terminal logs leave these codes in."""
+    return _COLOUR.sub(b"", text)
 
 
 def _too_long(line: int) -> TraceError:

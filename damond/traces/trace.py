@@ -16,14 +16,16 @@ from damond.traces.recording import RecordingReader
 from damond.traces.snapshot import Remarks, Snapshot, TraceError
 from damond.traces.stream import Stream, as_utf8, chunks_of, inflated, is_compressed
 from damond.traces.survey import Survey
-from damond.traces.text import read_text
+from damond.traces.text import read_text, without_colours
 from damond.traces.ticks import Tick, Ticker
 from damond.traces.tools import TOOLS, text_of
 from damond_policy.errors import InputError
 
 _HEAD_BYTES = 4096
 _MAX_LAYERS = 2
+_MAX_DURATION_S = 3653 * 86400
 _JSON = re.compile(rb'(?m)^[ \t]*\[\s*\{\s*"|\A\s*(\[\s*\]\s*\Z|\{\s*")')
+_UTF16 = re.compile(rb"\0?(?:[\t-~]\0){8}")
 _UNREAD = {
     b"\xfd7zXZ": "xz",
     b"\x28\xb5\x2f\xfd": "zstd",
@@ -45,6 +47,7 @@ class Trace:
         self._recording: RecordingReader | None = None
         self._snapshots: Iterator[Snapshot] = iter(())
         self._size_bytes = self._read_bytes = 0
+        self._head = b""
         self._started = False
         with self._errors(), ExitStack() as stack:
             if piped and (sys.stdin is None or sys.stdin.isatty()):
@@ -62,6 +65,11 @@ class Trace:
     def __iter__(self) -> Iterator[Tick]:
         with self._reading():
             for tick in self._recorded_ticks() if self._recording else self._projected_ticks():
+                if tick.observation.time_s > _MAX_DURATION_S:
+                    raise TraceError(
+                        f"by snapshot {self.snapshots:,}, time has jumped ahead by over 10 years. "
+                        "If traces were joined, give each as a file of its own."
+                    )
                 self._survey.see_tick(tick)
                 yield tick
 
@@ -138,7 +146,7 @@ class Trace:
             self._open_text(as_utf8(stream))
 
     def _open_text(self, stream: Stream) -> None:
-        head = stream.peek(_HEAD_BYTES)
+        head = self._head = stream.peek(_HEAD_BYTES)
         if not head:
             raise TraceError("it is empty.")
         for magic, name in _UNREAD.items():
@@ -192,6 +200,13 @@ class Trace:
     def _why_empty(self) -> str:
         if self._remarks.sentences() or self.format in ("recording", "damo JSON", "damo binary"):
             return "it has no whole snapshot."
+        if _UTF16.match(self._head):
+            return (
+                "it looks like UTF-16 without a byte order mark. Convert it with: "
+                f"iconv -f UTF-16{'LE' if self._head[0] else 'BE'} -t UTF-8"
+            )
+        if b"\x1b[" in self._head and _JSON.search(without_colours(self._head)):
+            return "it is JSON with colour codes. Save it without them, as `jq -M` does."
         return (
             "it has no damon_aggregated events, and is neither a damond recording nor a damo "
             "record. Make one with `damond record` or `damo record`."

@@ -91,6 +91,13 @@ def test_damaged_lines_are_counted_and_the_rest_is_read(log):
     assert "skipped: 2" in why(log).stderr
 
 
+def test_a_line_with_an_impossible_date_counts_as_damaged(log):
+    log.write_text(decision(3, time="0001-01-01T00:00:00+23:00") + decision(4))
+    result = why(log)
+    assert "reason 4" in result.stdout
+    assert "skipped: 1" in result.stderr
+
+
 def test_a_replays_log_is_searched_by_trace_time_and_not_by_the_clock(tmp_path):
     path = tmp_path / "replay.jsonl"
     path.write_text("".join(decision(number, live=False) for number in range(3)))

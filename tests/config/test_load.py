@@ -98,6 +98,7 @@ def test_a_typo_names_its_file_the_key_and_the_nearest_right_one(load):
         (REDIS + "cells = 99", "belongs in the top"),
         (REDIS + 'horizon = "1s"', "at least 2s"),
         (REDIS + "horizon = 10s", r"line 3.*in quotes"),
+        (REDIS + 'horizon =\xa0"10s"', r"line 3.*unusual character.*=\\xa0"),
         (REDIS + "stall_budget = 0.1", "0.1% or 10%"),
         (REDIS + 'save = "9%"\nstall_budget = "1%"', "not both"),
         (REDIS + 'dry_run = "no"', "boolean"),

@@ -169,3 +169,13 @@ def test_every_tick_written_survives_kill_9(tmp_path):
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == -signal.SIGKILL
     with open_trace(tmp_path / "r") as trace:
         assert len(list(trace)) == 7
+
+
+@pytest.mark.parametrize(("count", "share"), [(3e38, 0), (1, np.nan)])
+def test_a_value_that_no_tier_reports_is_damage(read, tmp_path, count, share):
+    feedback = Feedback(*np.full((3, 1), share, np.float32))
+    with RecordingWriter(tmp_path / "made") as writer:
+        writer.begin("db", Settings(), "")
+        writer.write("db", Observation(0, 1, Cells.uniform(1), np.float32([count]), feedback))
+    with pytest.raises(InputError, match="the recording is damaged"):
+        read((tmp_path / "made").read_bytes())

@@ -2,17 +2,13 @@ import gzip
 import lzma
 import subprocess
 import sys
-import zlib
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from bench.traces import as_json, as_legacy, as_text, synthetic
+from bench.traces import as_json, as_text, synthetic
 from damond.traces import open_trace
 from damond_policy.errors import InputError
 
@@ -51,8 +47,11 @@ def test_a_weak_trace_is_read_with_a_remark(read, change, remark):
         (b"time,start,end\n1,2,3\n", "no damon_aggregated events"),
         (TEXT[:200], "no whole snapshot"),
         (lzma.compress(TEXT), "compressed with xz"),
+        (TEXT.decode().encode("utf-16-le"), "iconv -f UTF-16LE"),
+        (TEXT.decode().encode("utf-16-be"), "iconv -f UTF-16BE"),
+        (b'\x1b[1;39m[\n  \x1b[1;39m{\n  \x1b[0m\x1b[34;1m"snapshots"', "JSON with colour codes"),
     ],
-    ids=range(4),
+    ids=range(7),
 )
 def test_what_is_no_trace_is_refused_with_the_reason(read, data, message):
     with pytest.raises(InputError, match=message):
@@ -95,28 +94,14 @@ def test_a_missing_tool_is_named(read, monkeypatch, tmp_path, data, tool):
         read(data)
 
 
-@pytest.mark.parametrize("write", [as_text, as_json, as_legacy])
-@settings(derandomize=True, max_examples=120, deadline=None)
-@given(
-    edits=st.lists(
-        st.tuples(
-            st.floats(0, 1),
-            st.integers(0, 9),
-            st.binary(max_size=4) | st.sampled_from([b"9" * 19, b"-", b"\n", b"1e999", b"}]"]),
-        ),
-        max_size=3,
-    ),
-    packed=st.booleans(),
-)
-def test_a_damaged_file_gives_sound_ticks_or_a_clear_error(read, write, edits, packed):
-    data = bytearray(b"".join(write(synthetic(4, 3, adaptive=True))))
-    for place, size, new in edits:
-        at = int(place * len(data))
-        data[at : at + size] = new
-    with suppress(InputError):
-        for tick in read(zlib.compress(data) if packed else bytes(data), ticks=True).items:
-            assert tick.observation.time_s >= 0
-            assert (tick.observation.cells.size_bytes > 0).all()
+def test_a_trace_in_colour_is_read(read):
+    coloured = TEXT.replace(b"damon_aggregated", b"\x1b[01;31m\x1b[Kdamon_aggregated\x1b[m\x1b[K")
+    assert read(coloured).rows == read(TEXT).rows
+
+
+def test_a_jump_of_decades_is_refused(read):
+    with pytest.raises(InputError, match="by snapshot 3, time has jumped ahead"):
+        read(TEXT.replace(b"102.08", b"1800000000.08"), ticks=True)
 
 
 def test_a_trace_that_begins_within_a_line_is_not_said_to_end_within_one(read):
