@@ -46,7 +46,12 @@ def many(rig: Rig, daemon: Daemon) -> None:
     for puppet in puppets:
         for _ in range(9):
             puppet.fork(3600, own_mib=4)
-    daemon.reload({p.cgroup.name: {"cgroup": p.cgroup.name} for p in puppets})
+    targets = {puppet.cgroup.name: {"cgroup": puppet.cgroup.name} for puppet in puppets}
+    daemon.reload(targets, {"warmup": "1h"})
+    until(lambda: all(target.cells for target in daemon.status().targets), 600)
+    daemon.pass_ticks(5)
+    measure("200 processes in 20 targets, watched", daemon)
+    daemon.reload(targets)
     measure("200 processes in 20 targets, leaving", daemon, lambda: not _all_left(daemon))
     measure("200 processes in 20 targets, paged out", daemon)
 

@@ -50,7 +50,9 @@ class Daemon:
             self._start(stack)
             while not self._signals.stop:
                 histories = {name: target.engine.history for name, target in self._targets.items()}
-                self._tick(self._watcher.next_tick(histories))
+                tick = self._watcher.next_tick(histories)
+                with self._services.mover.waiting():
+                    self._tick(tick)
                 self._notifier.send("WATCHDOG=1")
                 if self._selection.finished(self._watcher.scout.censuses):
                     self._services.journal.note("exited", "the target has exited")

@@ -5,7 +5,8 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -58,11 +59,22 @@ class Mover:
         self._queue = queue.PriorityQueue[tuple[int, int, Move | None]]()
         self._order = itertools.count()
         self._closed = False
+        self._may_move = threading.Event()
+        self._may_move.set()
         self._thread = threading.Thread(target=self._run, name="mover", daemon=True)
         self._thread.start()
 
     def submit(self, move: Move, behind: Kind | None = None) -> None:
         self._queue.put((URGENCY.index(behind or move.kind), next(self._order), move))
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Begin no step meanwhile. Where CPU is short, moves then take only what ticks leave."""
+        self._may_move.clear()
+        try:
+            yield
+        finally:
+            self._may_move.set()
 
     def close(self) -> None:
         """Finish the step under way, and hand the rest back undone."""
@@ -73,6 +85,7 @@ class Mover:
     def _run(self) -> None:
         try:
             while True:
+                self._may_move.wait()
                 urgency, _, move = self._queue.get()
                 if move is None:
                     return
@@ -98,6 +111,7 @@ class Mover:
         process = move.member.process
         spans = ranges.intersection(ranges.of_cells(move.cells), move.member.survey.extents)
         for step in _steps(spans):
+            self._may_move.wait()
             move.error = "damond is stopping" if self._closed else move.veto(move.kind)
             if move.error:
                 break
