@@ -89,7 +89,7 @@ def full(rig: Rig, daemon: Daemon) -> None:
 
 def sizes(rig: Rig, daemon: Daemon) -> None:
     """The same cells over more bytes, all in swap, with a steady trickle of pages coming back."""
-    for mib in (256, 4096):
+    for mib in (256, 3072):
         puppet = rig.puppet(data=mib)
         name = puppet.cgroup.name
         daemon.reload({name: {"cgroup": name, "move_rate": "4GiB/s"}}, cells=256)
