@@ -1,32 +1,84 @@
-"""CPU time and peak memory of `damond train` on a made-up recording: python -m bench.training"""
+"""`damond train` and `explain` against `damond replay`: python -m bench.training [--week]"""
 
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
-import numpy as np
 import typer
 
-from bench.reading import cost_of
-from bench.traces import synthetic
-from damond.traces.recording import RecordingWriter
-from damond.units import format_size
-from damond_policy.cells import Cells
-from damond_policy.observation import Observation
-from damond_policy.settings import Settings
+from bench.reading import Cost, cost_of
+from bench.traces import save_recording, synthetic
+
+Shape = tuple[int, int, int]
+"""How many recordings, and the seconds and cells of each."""
+
+USUAL = (1, 1000, 256)
+LARGER = {
+    "10x as long": (1, 10_000, 256),
+    "10x the cells": (1, 1000, 2560),
+    "10 recordings": (10, 1000, 256),
+}
+WEEK = (1, 7 * 86_400, 64)
 
 
-def main(seconds: int = 1000, cells: int = 256) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        path, layout = Path(folder, "recording"), Cells.uniform(cells)
-        with RecordingWriter(path) as writer:
-            writer.begin("target", Settings(), "")
-            for tick, snapshot in enumerate(synthetic(seconds, cells, interval_s=1)):
-                writer.write(
-                    "target", Observation(tick, 1, layout, snapshot.accesses.astype(np.float32))
-                )
-        cost = cost_of([sys.executable, "-m", "damond", "train", path, "--out", f"{folder}/model"])
-    print(f"{seconds} s, {cells} cells: {cost.cpu_s:.0f} s of CPU, {format_size(cost.peak_bytes)}")
+def _recordings(folder: Path, shape: Shape) -> list[Path]:
+    count, seconds, cells = shape
+    return [
+        save_recording(folder / str(seed), synthetic(seconds, cells, interval_s=1, seed=seed))
+        for seed in range(count)
+    ]
+
+
+def _costs(shape: Shape, commands: list[str]) -> Iterator[tuple[str, Cost]]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        traces = _recordings(folder, shape)
+        for number, command in enumerate(commands):
+            words: list[str | Path] = [*command.split()]
+            words += [folder / "page.html"] if "--html" in words else []
+            words += ["--out", folder / f"model-{number}"] if "train" in words else []
+            yield command, cost_of([sys.executable, "-m", "damond", *words, *traces])
+
+
+def _print(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def _header(*names: str) -> None:
+    _print("Input", "Command", "CPU", "Peak memory", *names)
+    print("|---" * (4 + len(names)) + "|")
+
+
+def _row(name: str, command: str, cost: Cost, *ratios: float | None) -> None:
+    spent = f"{cost.cpu_s:.1f} s", f"{cost.peak_bytes >> 20} MiB"
+    _print(name, f"`{command}`", *spent, *("-" if x is None else f"{x:.1f}" for x in ratios))
+
+
+def _growth() -> None:
+    _header("Times `replay`", "Time, over usual", "Memory, over usual")
+    forms = [verb + form for verb in ("train", "explain") for form in ("", " --json", " --html")]
+    usual = dict(_costs(USUAL, ["replay", *forms]))
+    for command in forms:
+        cost = usual[command]
+        _row("Usual", command, cost, cost.cpu_s / usual["replay"].cpu_s, None, None)
+    for name, shape in LARGER.items():
+        # `--html` prints the terminal's report too, so it is the costliest form.
+        costs = dict(_costs(shape, ["replay", "train --html", "explain --html"]))
+        peer = costs.pop("replay")
+        for command, cost in costs.items():
+            base = usual[command]
+            growth = cost.cpu_s / base.cpu_s, cost.peak_bytes / base.peak_bytes
+            _row(name, command, cost, cost.cpu_s / peer.cpu_s, *growth)
+
+
+def main(week: Annotated[bool, typer.Option("--week", help="Train on a week.")] = False) -> None:
+    if week:
+        _header()
+        _row(f"A week of {WEEK[2]} cells", *next(_costs(WEEK, ["train"])))
+    else:
+        _growth()
 
 
 if __name__ == "__main__":
