@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from damond.replay.points import Points
 from damond.traces import Tick
-from damond_policy.analysis.points import in_probability
-from damond_policy.arrays import Floats, Ints
+from damond_policy.arrays import Ints
 from damond_policy.features import COLUMN
 from damond_policy.model import Model
 from damond_policy.predictor import Prediction, Predictor
@@ -31,9 +31,10 @@ def predictions(
     """Snapshots that come between two ticks get the earlier tick's answer, as a daemon would."""
     predictors = defaultdict[str, Predictor](Predictor)
     latest: dict[str, tuple[Ints, dict[str, np.ndarray]]] = {}
+    points = Points(model) if contributions else None
     for tick in ticks:
         prediction = predictors[tick.source].step(tick.observation, model, horizon_s)
-        answer = tick.observation.cells.space, _columns(prediction, model, contributions)
+        answer = tick.observation.cells.space, _columns(prediction, model, points)
         space, columns = latest.get(tick.source, answer)
         for time_s in tick.snapshot_times_s[:-1]:
             yield Rows(tick.source, space, time_s, columns)
@@ -42,20 +43,12 @@ def predictions(
         yield Rows(tick.source, space, tick.snapshot_times_s[-1], columns)
 
 
-def _columns(prediction: Prediction, model: Model, contributions: bool) -> dict[str, np.ndarray]:
+def _columns(prediction: Prediction, model: Model, points: Points | None) -> dict[str, np.ndarray]:
     cells = prediction.observation.cells
     columns: dict[str, np.ndarray] = {"start": cells.start, "end": cells.end}
     columns["p_hot"] = prediction.p_hot
-    if contributions:
-        points = _points(prediction.features, model)
-        columns |= {f"contrib_{name}": points[:, COLUMN[name]] for name in model.names}
-        columns["contrib_bias"] = points[:, -1]
+    if points:
+        parts = points.of(prediction.features)
+        columns |= {f"contrib_{name}": parts[:, COLUMN[name]] for name in model.names}
+        columns["contrib_bias"] = parts[:, -1]
     return columns
-
-
-def _points(features: Floats, model: Model) -> Floats:
-    """SHAP costs a hundred predictions, and idle neighbours often have the very same features."""
-    rows = np.ascontiguousarray(features)
-    whole = rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel()
-    _, first, same = np.unique(whole, return_index=True, return_inverse=True)
-    return in_probability(model.contributions(rows[first]))[same]
