@@ -1,10 +1,10 @@
 """Reading a trace, against `damo report wss` on the same file: python -m bench.reading"""
 
-import os
+import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,13 @@ with damond.traces.open_trace(pathlib.Path(sys.argv[1])) as trace:
     for tick in trace: pass
 assert trace.rows == int(sys.argv[2])
 """
+# A process's peak memory starts at its parent's, so a small parent stands in between.
+_MEASURE = """
+import os, subprocess, sys
+process = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL)
+_, status, usage = os.wait4(process.pid, 0)
+print([os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime, usage.ru_maxrss])
+"""
 
 
 @dataclass(frozen=True)
@@ -28,18 +35,19 @@ class Cost:
     peak_bytes: int
 
 
-def cost_of(command: Sequence[str | Path]) -> Cost:
-    """Of a whole process, start-up included."""
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss << 10)
+def cost_of(command: Sequence[str | Path], statuses: Container[int] = (0,)) -> Cost:
+    """Of a whole process, start-up included. It must end with one of `statuses`."""
+    done = subprocess.run([sys.executable, "-IS", "-c", _MEASURE, *command], capture_output=True)
+    status, cpu_s, peak_kib = json.loads(done.stdout or "[1, 0, 0]")
+    if status not in statuses:
+        sys.stderr.buffer.write(done.stderr)
+        raise subprocess.CalledProcessError(status, command)
+    return Cost(cpu_s, peak_kib << 10)
 
 
-def _reading(path: Path, rows: int) -> Cost:
-    return cost_of([sys.executable, "-c", _READ, path, str(rows)])
+def reading(path: Path, rows: int) -> list[str | Path]:
+    """A command that reads a trace into ticks."""
+    return [sys.executable, "-c", _READ, path, str(rows)]
 
 
 def time_ratios(folder: Path, rows: int = ROWS) -> dict[str, float]:
@@ -54,7 +62,7 @@ def time_ratios(folder: Path, rows: int = ROWS) -> dict[str, float]:
             made = synthetic(rows // regions, regions, adaptive=adaptive, interval_s=interval_s)
             path = save(folder / kind, as_text(made) if kind == "text" else deflated(as_json(made)))
             peer = cost_of(damo("report", "wss", "-i", path))
-            ratios[f"{kind}, {name}"] = _reading(path, rows).cpu_s / peer.cpu_s
+            ratios[f"{kind}, {name}"] = cost_of(reading(path, rows)).cpu_s / peer.cpu_s
     return ratios
 
 
@@ -63,7 +71,7 @@ def memory_ratio(folder: Path, rows: int = ROWS) -> float:
     peaks = []
     for count in (rows, 10 * rows):
         path = save(folder / "long", as_text(synthetic(count // 1000, 1000, adaptive=True)))
-        peaks.append(_reading(path, count).peak_bytes)
+        peaks.append(cost_of(reading(path, count)).peak_bytes)
     return peaks[1] / peaks[0]
 
 

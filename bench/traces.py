@@ -8,9 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from damond.traces.recording import RecordingWriter
 from damond.traces.snapshot import Snapshot
+from damond_policy.cells import Cells
+from damond_policy.observation import Observation
+from damond_policy.settings import Settings
 
 _PAGE = 4096
+_START_S = 100
 _BASE = 0x7F00_0000_0000
 
 
@@ -29,7 +34,7 @@ def synthetic(
     burst_s = rng.choice([np.inf, 3.0], blocks, p=[0.1, 0.9])
     phase_s = rng.uniform(3, 120, blocks)
     for index in range(snapshots):
-        time_s = 100 + index * interval_s
+        time_s = _START_S + index * interval_s
         pages = np.arange(regions + 1) * 256
         if adaptive:
             pages[1:-1] += rng.integers(-127, 128, regions - 1)
@@ -93,4 +98,16 @@ def deflated(chunks: Iterable[bytes], *, gzip: bool = False) -> Iterator[bytes]:
 def save(path: Path, chunks: Iterable[bytes]) -> Path:
     with path.open("wb") as file:
         file.writelines(chunks)
+    return path
+
+
+def save_recording(path: Path, snapshots: Iterable[Snapshot]) -> Path:
+    """Pinned regions, as `damond record` writes them."""
+    with RecordingWriter(path) as writer:
+        writer.begin("synthetic", Settings(), "")
+        cells = None
+        for each in snapshots:
+            cells = cells or Cells(each.space, each.start, each.end)
+            accesses = each.accesses.astype(np.float32)
+            writer.write("synthetic", Observation(each.time_s - _START_S, 1, cells, accesses))
     return path

@@ -1,0 +1,244 @@
+"""Every offline command and API route, against a peer: python -m bench.commands [TABLE...]"""
+
+import gzip
+import json
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from http.client import HTTPConnection
+from pathlib import Path
+
+import numpy as np
+
+from bench import traces
+from bench.damo import damo
+from bench.reading import Cost, cost_of, reading
+from damond.api.server import serve
+from damond.api.status import HEAT_BINS, Heat, Status, TargetStatus
+from damond.traces.snapshot import Snapshot
+from damond.traces.tools import TOOLS
+from damond.units import format_count
+from damond_policy.arrays import Floats
+from damond_policy.features import NAMES
+from damond_policy.model import Model
+
+SNAPSHOTS, REGIONS = 900, 200
+"""The usual trace: a quarter of an hour."""
+LOG_BYTES = 1 << 30
+TARGETS = (1, 200)
+
+_PERF_DATA = Path(__file__).parents[1] / "tests/traces/data/two-kdamonds.perf.data.gz"
+_PERF_ROWS = 468
+_SCAN = "import json, sys\nfor line in open(sys.argv[1], 'rb'): json.loads(line)"
+
+Command = list[str | Path]
+Row = tuple[str | float, ...]
+
+
+def _damond(*arguments: str | Path) -> Command:
+    return [sys.executable, "-m", "damond", *arguments]
+
+
+def _least_s(command: Command, statuses: tuple[int, ...] = (0,)) -> float:
+    return min(cost_of(command, statuses).cpu_s for _ in range(3))
+
+
+def _growth(name: str, peer_s: float, usual: Cost, large: Cost) -> Row:
+    memory = large.peak_bytes / usual.peak_bytes
+    return name, usual.cpu_s / peer_s, large.cpu_s / usual.cpu_s, memory
+
+
+def start_up(folder: Path) -> Iterator[Row]:
+    yield "Command", "Times `python -c pass`"
+    peer_s = _least_s([sys.executable, "-c", "pass"])
+    for name in ("--help", "--version", "doctor", "demo"):
+        statuses = (0, 1) if name == "doctor" else (0,)
+        yield f"`{name}`", _least_s(_damond(name), statuses) / peer_s
+    for count in TARGETS:
+        config = folder / "damond.toml"
+        config.write_text("".join(f'[targets.t{i}]\nunit = "t{i}"\n' for i in range(count)))
+        name = f"`check-config`, {format_count(count, 'target')}"
+        yield name, _least_s(_damond("check-config", config)) / peer_s
+
+
+class _Daemon:
+    """A loop that has no kernel, and whose controls do nothing."""
+
+    def __init__(self, count: int) -> None:
+        rng = np.random.default_rng(0)
+        self._model = Model.load()
+        self._rows = rng.uniform(0, 50, (4096, len(NAMES))).astype(np.float32)
+        shares = rng.random(HEAT_BINS).round(3).tolist()
+        heat = Heat(accessed=shares, p_hot=shares, far=shares)
+        target = partial(TargetStatus, state="paused", stall_budget_share=0.001, heat=heat)
+        targets = [target(name=f"t{i}", pids=[i + 1], watched_bytes=1 << 30) for i in range(count)]
+        self._status = Status(
+            pid=1, unix_time_s=time.time(), uptime_s=9, cell_budget=4096, targets=targets
+        )
+
+    def status(self) -> Status:
+        return self._status
+
+    def pause(self, target: str | None) -> None: ...
+
+    resume = restore = pause
+
+    def model(self, target: str | None) -> Model:
+        return self._model
+
+    def recent_rows(self, target: str | None) -> Floats:
+        return self._rows
+
+
+def _serving(stack: ExitStack, folder: Path) -> list[Path]:
+    paths = [folder / f"{count}.sock" for count in TARGETS]
+    for count, path in zip(TARGETS, paths, strict=True):
+        stack.enter_context(serve(_Daemon(count), path))
+    return paths
+
+
+def clients(folder: Path) -> Iterator[Row]:
+    yield "Command", "1 target", "200 targets"
+    peer_s = _least_s([sys.executable, "-c", "pass"])
+    with ExitStack() as stack:
+        paths = _serving(stack, folder)
+        for name in ("status", "status --json", "top", "pause", "resume", "restore"):
+            costs_s = [_least_s(_damond(*name.split(), "--socket", path)) for path in paths]
+            yield f"`{name}`", *(cost_s / peer_s for cost_s in costs_s)
+
+
+def _request_s(path: Path, request: str, body: str | None = None, status: int = 200) -> float:
+    """The CPU time of both ends, on a connection that stays open."""
+    connection, costs_s = HTTPConnection("localhost"), []
+    method, url = request.split()
+    with socket.socket(socket.AF_UNIX) as connection.sock:
+        connection.sock.connect(str(path))
+        for _ in range(15):
+            began_s = time.process_time()
+            connection.request(method, url, body)
+            response = connection.getresponse()
+            response.read()
+            costs_s.append(time.process_time() - began_s)
+            assert response.status == status, request
+    return float(np.median(costs_s))
+
+
+def routes(folder: Path) -> Iterator[Row]:
+    yield "Request", "1 target", "200 targets"
+    rows = json.dumps({"rows": [dict.fromkeys(NAMES, number) for number in range(100)]})
+    with ExitStack() as stack:
+        paths = _serving(stack, folder)
+        peer_s = _request_s(paths[0], "GET /nothing", status=404)
+        for request in (
+            "GET /v1/status",
+            *(f"POST /v1/{verb}" for verb in ("pause", "resume", "restore")),
+            *(f"GET /v1/model{part}" for part in ("", "/diagnostics", "/explanation")),
+            "POST /v1/model/contributions",
+            "GET /v1/model/dependence?feature=until_next",
+            "GET /metrics",
+        ):
+            body = rows if request.endswith("contributions") else None
+            yield f"`{request}`", *(_request_s(path, request, body) / peer_s for path in paths)
+
+
+def why(folder: Path) -> Iterator[Row]:
+    yield "Search", "Times a `json.loads` scan", "Time at 10x", "Memory at 10x"
+    trace = traces.save(folder / "trace", traces.as_text(traces.synthetic(SNAPSHOTS, REGIONS)))
+    cost_of(_damond("replay", trace, "--save", "60%", "--audit", folder / "lines"))
+    lines = (folder / "lines").read_bytes()
+    address = hex(json.loads(lines.splitlines()[-1])["start"])
+    logs = [
+        traces.save(folder / str(size), [lines] * round(size / len(lines)))
+        for size in (LOG_BYTES // 10, LOG_BYTES)
+    ]
+    peer_s = cost_of([sys.executable, "-c", _SCAN, logs[0]]).cpu_s
+    for name, options in (
+        ("The newest ten", ()),
+        ("The newest ten on an address", ("--address", address)),
+        ("An address that isn't there: the whole log", ("--address", "0x1")),
+    ):
+        costs = (cost_of(_damond("why", "--audit", log, *options)) for log in logs)
+        yield _growth(name, peer_s, *costs)
+
+
+def _text_traces(folder: Path, regions: int) -> tuple[list[Path], float]:
+    """The usual trace and one ten times as long, and damo's time on the first."""
+    paths = [
+        traces.save(folder / f"{count}.txt", traces.as_text(traces.synthetic(count, regions)))
+        for count in (SNAPSHOTS, 10 * SNAPSHOTS)
+    ]
+    return paths, cost_of(damo("report", "wss", "-i", paths[0])).cpu_s
+
+
+def trace_commands(folder: Path) -> Iterator[Row]:
+    yield "Command", "Times damo", "Time at 10x", "Memory at 10x"
+    paths, peer_s = _text_traces(folder, REGIONS)
+    for name in (
+        "replay",
+        "replay --json",
+        "replay --html page.html",
+        "replay --audit audit.jsonl",
+        "predict --out rows.csv",
+        "predict --out rows.parquet",
+        "predict --out rows.csv --contributions",
+        "export --out damon.data",
+    ):
+        verb, *words = name.split()
+        options = [folder / word if "." in word else word for word in words]
+        costs = []
+        for path in paths:
+            (folder / "damon.data").unlink(missing_ok=True)
+            costs.append(cost_of(_damond(verb, path, *options)))
+        yield _growth(f"`{name}`", peer_s, *costs)
+
+
+def formats(folder: Path) -> Iterator[Row]:
+    yield "Format", "Times damo", "Time at 10x", "Memory at 10x"
+    _, peer_s = _text_traces(folder, REGIONS)
+    text, deflated = traces.as_text, traces.deflated
+    writers: dict[str, Callable[[Path, Iterator[Snapshot]], Path]] = {
+        "Recording": traces.save_recording,
+        "Text": lambda path, made: traces.save(path, text(made)),
+        "Text under gzip": lambda path, made: traces.save(path, deflated(text(made), gzip=True)),
+        "damo's JSON": lambda path, made: traces.save(path, deflated(traces.as_json(made))),
+        "damo's binary record": lambda path, made: traces.save(path, traces.as_legacy(made)),
+    }
+    for name, write in writers.items():
+        costs = []
+        for count in (SNAPSHOTS, 10 * SNAPSHOTS):
+            path = write(folder / f"{name} {count}", traces.synthetic(count, REGIONS))
+            costs.append(cost_of(reading(path, count * REGIONS)))
+        yield _growth(name, peer_s, *costs)
+
+
+def perf_data(folder: Path) -> Iterator[Row]:
+    yield "Format", "Times `perf script`"
+    path = traces.save(folder / "perf.data", [gzip.decompress(_PERF_DATA.read_bytes())])
+    peer_s = _least_s([*TOOLS[0].command, path])
+    yield f"`perf.data` of {_PERF_ROWS} rows", _least_s(reading(path, _PERF_ROWS)) / peer_s
+
+
+def _print(row: Row) -> None:
+    cells = (each if isinstance(each, str) else f"{float(f'{each:.2g}'):g}" for each in row)
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def main() -> None:
+    every = (start_up, clients, routes, why, trace_commands, formats, perf_data)
+    tables = {table.__name__: table for table in every}
+    for name in sys.argv[1:] or tables:
+        print(f"\n{name}\n")
+        with tempfile.TemporaryDirectory() as folder:
+            rows = tables[name](Path(folder))
+            _print(header := next(rows))
+            print("|---" * len(header) + "|")
+            for row in rows:
+                _print(row)
+
+
+if __name__ == "__main__":
+    main()
