@@ -8,11 +8,12 @@ LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 
 	--generate-hashes --no-header --no-annotate
 
 GUEST_PACKAGES := qemu-system-x86 busybox-static kmod debian-archive-keyring libgomp1 procps \
-	e2fsprogs systemd redis-server sqlite3 default-jdk-headless nodejs
+	e2fsprogs systemd redis-server sqlite3
 TEST_PACKAGES := chromium dbus curl file linux-perf init-system-helpers python3-venv
+BENCH_PACKAGES := default-jdk-headless nodejs oomd
 
 .PHONY: demo demo-live test lint test-host test-live test-systemd test-smoke \
-	model bench bench-live deb lock dev guest-tools test-tools
+	model bench bench-wide soak bench-live deb lock dev guest-tools test-tools
 .DELETE_ON_ERROR:
 
 demo: .venv-service/.project
@@ -47,14 +48,26 @@ test-smoke: test-tools
 model: dev
 	$(DEV)/python models/recipe.py
 
+bench bench-wide soak: export OMP_NUM_THREADS := 1
+
 bench: test-tools
 	$(DEV)/python -m bench.tick
 	$(DEV)/python -m bench.reading
 	$(DEV)/python -m bench.replaying
-	$(GUEST) --memory 6144 -- python -m bench.scale full
+	$(GUEST) --memory 6144 -- python -m bench.watching
+
+bench-wide: test-tools
+	$(DEV)/python -m bench.commands
+	$(DEV)/python -m bench.training
+	$(DEV)/python -m bench.coarse
+	$(GUEST) --memory 6144 -- python -m bench.scale
+
+soak: guest-tools
+	$(DEV)/python -m bench.week
+	$(GUEST) -- python -m bench.soak
 
 bench-live: guest-tools
-	.ci/install-packages oomd
+	.ci/install-packages $(BENCH_PACKAGES)
 	$(DEV)/python -m bench.live run
 	$(DEV)/python -m bench.live report
 

@@ -82,8 +82,9 @@ def full(rig: Rig, daemon: Daemon) -> None:
     puppet.repeat("hot", 1)
     daemon.follow(puppet, warmup="1h")
     measure("4 GiB, watched", daemon)
-    daemon.follow(puppet)
+    daemon.follow(puppet, save="90%", horizon="10s")
     _until_out(daemon, 3650)
+    daemon.pass_ticks(5)
     measure("4 GiB, nine tenths paged out", daemon)
 
 

@@ -10,13 +10,21 @@ from pathlib import Path
 
 from bench import kdamonds
 from bench.live.meters import task_cpu_s
-from tests.live.daemon.rig import MIB, Daemon, Puppet, Rig, until
+from bench.reading import cost_of
+from damond.api.status import Status
+from tests.live.daemon.rig import DAMOND, MIB, Daemon, Puppet, Rig, until
 
 SIZES_MIB, TICKS, FEW_SNAPSHOTS = (32, 256, 4080), 40, 1
 
 
-def _damond(daemon: Daemon, puppet: Puppet) -> tuple[float, int, int]:
-    """CPU seconds for a tick, on all threads, the number of cells, and the RSS."""
+def _imports_rss_bytes() -> int:
+    python = Path(DAMOND).with_name("python")
+    code = "import lightgbm, numpy, psutil, pydantic, pyroute2, structlog"
+    return cost_of([python, "-c", code]).peak_bytes
+
+
+def _damond(daemon: Daemon, puppet: Puppet) -> tuple[Status, Status]:
+    """Its status before and after it has watched for a while."""
     # A warm-up without end: it does all that it does for a target, except moving pages.
     daemon.start().follow(puppet, warmup="1h")
     daemon.pass_ticks(10)
@@ -24,12 +32,7 @@ def _damond(daemon: Daemon, puppet: Puppet) -> tuple[float, int, int]:
     time.sleep(TICKS)
     last = daemon.status()
     daemon.stop()
-    cpu_s = last.cost.cpu_s_total - first.cost.cpu_s_total
-    return (
-        cpu_s / (last.ticks_total - first.ticks_total),
-        last.targets[0].cells,
-        last.cost.rss_bytes,
-    )
+    return first, last
 
 
 def _snapshots_cpu_s(folder: Path, count: int) -> float:
@@ -59,24 +62,27 @@ def _damo(puppet: Puppet, snapshots: int) -> float:
             _snapshots_cpu_s(Path(folder), FEW_SNAPSHOTS + more) for more in (0, snapshots)
         )
     subprocess.run(["damo", "stop"], check=True)
+    kdamonds.create(0)
     return (many - few) / snapshots
 
 
 def main() -> None:
-    print("| Cells | damond, ms a tick | damo, ms a snapshot | Ratio | RSS, MiB |")
-    print("|---|---|---|---|---|")
+    print("| Cells | damond, ms a tick | damo, ms a snapshot | Ratio (target 0.5) | RSS, MiB |")
+    print("|---" * 5 + "|")
     for mib in SIZES_MIB:
         with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig:
             puppet = rig.puppet(cold=mib - mib // 10, hot=mib // 10)
             puppet.repeat("hot", 1)
-            own_s, cells, rss_bytes = _damond(rig.daemon(), puppet)
+            first, last = _damond(rig.daemon(), puppet)
             peer_s = _damo(puppet, max(3, min(TICKS, 4096 // mib)))
-            kdamonds.create(0)
+        ticks = last.ticks_total - first.ticks_total
+        own_s = (last.cost.cpu_s_total - first.cost.cpu_s_total) / ticks
         print(
-            f"| {cells:,} | {own_s * 1000:.0f} | {peer_s * 1000:.0f} | {own_s / peer_s:.2f}"
-            f" | {rss_bytes / MIB:.0f} |",
+            f"| {last.targets[0].cells:,} | {own_s * 1000:.0f} | {peer_s * 1000:,.0f}"
+            f" | {own_s / peer_s:.3f} | {last.cost.rss_bytes / MIB:.0f} |",
             flush=True,
         )
+    print(f"The RSS target is 100 MiB. The six core imports take {_imports_rss_bytes() / MIB:.0f}.")
 
 
 if __name__ == "__main__":

@@ -31,6 +31,8 @@ def _hours() -> Iterator[Iterator[Observation]]:
 def main() -> None:
     engine, process = Engine(Model.load(), Settings(save_share=0.5)), psutil.Process()
     began_s, saved = time.process_time(), 0.0
+    print("| Day | RSS, MiB | Engine's state, bytes | CPU, s | Saved, of a goal of 50% |")
+    print("|---" * 5 + "|")
     for hour, observations in enumerate(_hours(), 1):
         for observation in observations:
             explain(engine.step(observation), engine.model)
@@ -38,10 +40,8 @@ def main() -> None:
         if hour % 24 == 0:
             state_bytes = sum(part.nbytes for part in engine.state().values())
             print(
-                f"day {hour // 24}: RSS {process.memory_info().rss / 2**20:.1f} MiB,"
-                f" state {state_bytes} bytes, {process.num_fds()} descriptors,"
-                f" {time.process_time() - began_s:.0f} s of CPU,"
-                f" {saved / 24 / HOUR_TICKS:.1%} saved of a goal of 50%",
+                f"| {hour // 24} | {process.memory_info().rss / 2**20:.1f} | {state_bytes:,}"
+                f" | {time.process_time() - began_s:.0f} | {saved / 24 / HOUR_TICKS:.1%} |",
                 flush=True,
             )
             began_s, saved = time.process_time(), 0.0

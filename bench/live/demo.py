@@ -55,5 +55,5 @@ if __name__ == "__main__":
     if guest.inside():
         sys.exit(show())
     print(f"Booting a guest. The demonstration takes {PLAN.duration_s / 60:.0f} minutes.")
-    assets.build()
+    assets.write_text()
     sys.exit(Machine(cpus=1).run(["python", "-m", "bench.live.demo"]))

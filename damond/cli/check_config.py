@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from damond import paths
-from damond.cli.start_up import import_lightgbm
+from damond import footprint, paths
 from damond.text import printable
 from damond_policy.errors import InputError
 
@@ -41,7 +40,7 @@ def command(
 
 
 def _check_model(folder: Path, user: str) -> None:
-    import_lightgbm()
+    footprint.for_scoring()
 
     from damond_policy.model import Model
 

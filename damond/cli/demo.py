@@ -1,6 +1,6 @@
 """`damond demo`."""
 
-from damond.cli.start_up import import_lightgbm
+from damond import footprint
 
 _SAVE_SHARE = 0.6
 _SAMPLED_DECISIONS = 1000
@@ -17,7 +17,7 @@ _NEXT = """\
 
 def command() -> None:
     """Replay a bundled recording, to see what damond does. Needs no root and no DAMON."""
-    import_lightgbm()
+    footprint.for_scoring()
 
     from importlib.resources import as_file, files
 

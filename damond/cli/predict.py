@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from damond import extras
-from damond.cli.start_up import import_lightgbm
+from damond import extras, footprint
 from damond.cli.trace_options import Horizon, ModelFolder, inputs_of, settings_from
 from damond.output import whole_file
 from damond.text import printable
@@ -32,7 +31,7 @@ def command(
         raise InputError(f"--out {out}: the name must end in .csv or .parquet.")
     if kind == ".parquet":
         extras.require("Parquet", "pyarrow")
-    import_lightgbm()
+    footprint.for_scoring()
     horizon_s = settings_from(horizon_s=horizon).horizon_s
 
     from contextlib import closing

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from damond import extras
-from damond.cli.start_up import import_lightgbm
+from damond import extras, footprint
 from damond.cli.trace_options import (
     Horizon,
     ModelFolder,
@@ -74,7 +73,7 @@ def command(
         raise InputError("--audit and --html name the same file.")
     if page_cost and page_cost > _MAX_PAGE_COST_S:
         raise InputError("--page-cost is the stall of one 4 KiB page: write it like 6us.")
-    import_lightgbm()
+    footprint.for_scoring()
     settings = settings_from(
         save_share=save, stall_share=stall_budget, page_cost_s=page_cost, horizon_s=horizon
     )

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from damond import footprint
 from damond.cli.daemon_options import SocketOption
 from damond.cli.target_options import (
     CgroupOption,
@@ -17,7 +18,6 @@ from damond.cli.target_options import (
     UnitOption,
     given,
 )
-from damond.live.footprint import keep_small
 from damond.units import duration_option, share_option
 from damond_policy.errors import InputError
 
@@ -55,7 +55,7 @@ def command(
     if record and os.path.lexists(record):
         raise InputError(f"{record} already exists. Remove it, or choose another name.")
 
-    keep_small()
+    footprint.for_the_daemon()
     from damond.live.daemon import Daemon
     from damond.live.selection import Selection
 

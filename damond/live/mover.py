@@ -22,6 +22,8 @@ from damond_policy.arrays import Ints
 from damond_policy.cells import Cells
 
 Kind = Literal["prefetch", "refresh", "pageout", "restore"]
+Veto = Callable[[Kind], str | None]
+"""Asked before each step: why the move may not go on, if anything."""
 URGENCY: tuple[Kind, ...] = ("prefetch", "refresh", "pageout", "restore")
 # The most that is moved between two looks at the room left, and at what else is waiting.
 STEP_BYTES = 4 << 20
@@ -38,8 +40,7 @@ class Move:
     probes: Probes
     skip: Ints
     """The pages that a pageout spares, or that a prefetch leaves unmapped as witnesses."""
-    veto: Callable[[Kind], str | None]
-    """Asked before each step: why the move may not go on, if anything."""
+    veto: Veto
     done: "deque[Move]"
     time_s: float
     """When it was decided."""

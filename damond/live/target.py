@@ -50,7 +50,7 @@ class Target:
     def __init__(self, config: TargetConfig, model: Model, services: Services) -> None:
         self.name, self.config, self.services = config.name, config, services
         self.engine = Engine(model, config.settings)
-        self.tier = Tier(services.mover, services.delays, self._veto)
+        self.tier = Tier(services.mover, services.delays)
         self.census = Census()
         self.watched: Watched | None = None
         self.observation: Observation | None = None
@@ -164,10 +164,10 @@ class Target:
         """Queue a plan's moves. Bringing memory back does no harm, so it needs no record."""
         if self.config.dry_run or self.services.controls.paused(self.name):
             return
-        self.tier.submit("prefetch", plan.prefetch, plan.time_s)
-        self.tier.submit("refresh", plan.refresh, plan.time_s)
+        self.tier.submit("prefetch", plan.prefetch, plan.time_s, self._veto)
+        self.tier.submit("refresh", plan.refresh, plan.time_s, self._veto)
         if on_record:
-            self.tier.submit("pageout", plan.pageout, plan.time_s)
+            self.tier.submit("pageout", plan.pageout, plan.time_s, self._veto)
 
     def continue_restore(self, now_s: float, *, known: bool) -> None:
         """Bring everything back once earlier moves have ended, and try again while that fails.
@@ -183,7 +183,7 @@ class Target:
         elif self.tier.idle and now_s >= self._restore_at_s:
             self._restore_at_s = now_s + RESTORE_RETRY_S
             everything = np.arange(len(self.watched.cells))
-            self.tier.submit("restore", everything, now_s - self._origin_s)
+            self.tier.submit("restore", everything, now_s - self._origin_s, self._veto)
 
     def _recall(self, watched: Watched) -> float | None:
         """Take up the saved history if it is of these very processes. Returns its time origin."""

@@ -1,7 +1,6 @@
 """A target's real far tier: it measures where the memory is, and has it moved."""
 
 from collections import Counter, deque
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from damond.kernel.memory import Memory
 from damond.kernel.stalls import SwapinDelays
 from damond.live.gauges import Gauges
 from damond.live.layout import Watched
-from damond.live.mover import STEP_BYTES, Kind, Move, Mover
+from damond.live.mover import STEP_BYTES, Kind, Move, Mover, Veto
 from damond.live.residency import Residency
 from damond.live.scout import Census, Member
 from damond_policy.arrays import Floats, Ints
@@ -39,14 +38,12 @@ class Outcome:
 class Tier:
     """Only the loop's thread uses it. The mover answers through a queue."""
 
-    def __init__(
-        self, mover: Mover, delays: SwapinDelays, veto: Callable[[Kind], str | None]
-    ) -> None:
+    def __init__(self, mover: Mover, delays: SwapinDelays) -> None:
         self.gauges = Gauges(delays)
         self.moved_bytes = Counter[Kind]()
         self.hit_bytes = self.refaulted_bytes = 0
         self.cgroups: set[Path] = set()
-        self._mover, self._veto = mover, veto
+        self._mover = mover
         self._watched = Watched(Cells.uniform(0), {})
         self._members: dict[int, Member] = {}
         self._own_cgroups = frozenset[Path]()
@@ -129,7 +126,7 @@ class Tier:
         cuts = np.flatnonzero(np.diff(space) | np.diff((np.cumsum(weights) - 1) // limit)) + 1
         return [(int(self._watched.cells.space[run[0]]), run) for run in np.split(index, cuts)]
 
-    def submit(self, kind: Kind, index: Ints, time_s: float) -> None:
+    def submit(self, kind: Kind, index: Ints, time_s: float, veto: Veto) -> None:
         """Queue a move of some cells. One that is already on its way is left to finish."""
         cells, residency = self._watched.cells, self._residency
         index = index[~residency.busy[index]]
@@ -140,6 +137,4 @@ class Tier:
         self._outcomes[time_s, kind] = Outcome(time_s, kind, asked_bytes, len(batches))
         for pid, run in batches:
             what = (cells.take(run), residency.probes.take(run), residency.begin(kind, run))
-            self._mover.submit(
-                Move(kind, self._members[pid], *what, self._veto, self._done, time_s)
-            )
+            self._mover.submit(Move(kind, self._members[pid], *what, veto, self._done, time_s))

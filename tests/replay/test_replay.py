@@ -230,11 +230,10 @@ def test_a_target_without_cells_is_replayed_drawn_and_predicted(damond, record, 
     assert (tmp_path / "out.csv").read_text() == "time_s,start,end,p_hot\n"
 
 
-@pytest.mark.xfail(raises=ValueError, reason="the ledger's LRU level overflows")
 def test_a_page_beside_an_exabyte_is_replayed(damond, tmp_path):
     row = "kdamond.0 1 [0] 1.0: damon_aggregated: target_id=0 nr_regions=2 {}-{}: 0 0\n"
     (tmp_path / "trace").write_text(row.format(0, 4096) + row.format(4096, 1 << 60))
-    damond("replay", tmp_path / "trace")
+    assert json.loads(damond("replay", tmp_path / "trace", "--json").stdout)["snapshots"] == 1
 
 
 def test_replay_loads_no_library_that_only_training_or_the_audit_log_needs(short):

@@ -172,4 +172,5 @@ def _lru_levels(idle_s: Floats, size: Floats) -> Ints:
     share = older / np.maximum(older[:, -1:], 1)
     levels = np.empty(size.shape, np.int32)
     levels.reshape(-1)[order] = (1 - share) * len(LRU_SHARES) + (1 + 1e-9)
-    return levels * (size > 0)
+    fits: Ints = np.minimum(levels, len(LRU_SHARES)) * (size > 0)
+    return fits

@@ -1,0 +1,42 @@
+"""Keeping damond small and quick to start. Call these before the modules that they are about."""
+
+import ctypes
+import gc
+import sys
+from importlib import import_module
+from importlib.util import find_spec, module_from_spec
+
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
+
+
+def _import_without(name: str, *optional: str) -> None:
+    """Import a library as if the packages that it uses only where it finds them were missing."""
+    hidden = [each for each in optional if each not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    # What a module holds is never garbage, so no collection needs to visit it.
+    gc.disable()
+    try:
+        import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+        for each in hidden:
+            del sys.modules[each]
+
+
+def for_scoring() -> None:
+    """These would take longer than all other imports, and double the memory."""
+    _import_without("lightgbm", "sklearn", "pandas", "pyarrow")
+
+
+def for_the_daemon() -> None:
+    for_scoring()
+    # rich is there for coloured tracebacks, which the daemon never prints.
+    _import_without("structlog", "rich")
+    # The package's __init__ loads every netlink family, 8 MiB in all. Taskstats needs none of it.
+    if "pyroute2" not in sys.modules and (spec := find_spec("pyroute2")):
+        sys.modules["pyroute2"] = module_from_spec(spec)
+    # glibc would keep each thread's largest temporary arrays for good. musl has no such call.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, 1 << 20)
