@@ -27,6 +27,8 @@ Veto = Callable[[Kind], str | None]
 URGENCY: tuple[Kind, ...] = ("prefetch", "refresh", "pageout", "restore")
 # The most that is moved between two looks at the room left, and at what else is waiting.
 STEP_BYTES = 4 << 20
+# A prefetch may be queued behind a pageout that waits.
+MAX_WAIT_S = 0.5
 NO_ROOM = "there is no room below the memory limit"
 
 
@@ -60,8 +62,8 @@ class Mover:
         self._queue = queue.PriorityQueue[tuple[int, int, Move | None]]()
         self._order = itertools.count()
         self._closed = False
-        self._may_move = threading.Event()
-        self._may_move.set()
+        self._may_page_out = threading.Event()
+        self._may_page_out.set()
         self._thread = threading.Thread(target=self._run, name="mover", daemon=True)
         self._thread.start()
 
@@ -70,12 +72,12 @@ class Mover:
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        """Begin no step meanwhile. Where CPU is short, moves then take only what ticks leave."""
-        self._may_move.clear()
+        """Slow pageouts down meanwhile. Where CPU is short, they then take what ticks leave."""
+        self._may_page_out.clear()
         try:
             yield
         finally:
-            self._may_move.set()
+            self._may_page_out.set()
 
     def close(self) -> None:
         """Finish the step under way, and hand the rest back undone."""
@@ -86,7 +88,6 @@ class Mover:
     def _run(self) -> None:
         try:
             while True:
-                self._may_move.wait()
                 urgency, _, move = self._queue.get()
                 if move is None:
                     return
@@ -112,7 +113,8 @@ class Mover:
         process = move.member.process
         spans = ranges.intersection(ranges.of_cells(move.cells), move.member.survey.extents)
         for step in _steps(spans):
-            self._may_move.wait()
+            if move.kind == "pageout":
+                self._may_page_out.wait(MAX_WAIT_S)
             move.error = "damond is stopping" if self._closed else move.veto(move.kind)
             if move.error:
                 break

@@ -10,7 +10,7 @@ from damond.kernel.pagemap import Flags
 from damond.live.mover import Kind, Move
 from damond.live.probes import PROBE_PAGES, Probes
 from damond_policy.arrays import Bools, Floats, Ints
-from damond_policy.cells import Cells
+from damond_policy.cells import Cells, inherit
 from damond_policy.observation import MIN_BURST
 
 # With less than this share of its pages in swap, a cell is judged by DAMON alone.
@@ -36,6 +36,7 @@ _CELL = np.dtype(
         ("was_far", "?"),  # Whether it was mostly in swap at the last tick.
         ("witness", "i2"),  # One more than the witness's column; 0 for none.
         ("busy", "i1"),
+        ("suspect", "?"),  # Whether pages may have come back since it was probed.
         ("returned", "i2"),  # Probed pages that the target brought back in this tick,
         ("evidence", "f4"),  # and what that is worth as a count.
         ("own_count", "f4"),  # The most that our own touches can have added to DAMON's count,
@@ -69,6 +70,9 @@ class Residency:
         self._spared = np.zeros((len(cells), PROBE_PAGES), np.uint8)
         self._aged_s: float = old._aged_s if old else 0.0
         if old:
+            # A cell that was cut from one on its way stays busy until that move ends.
+            moving = cells.origins(old.cells.take(old.busy))
+            self._cell["busy"] = inherit(old._cell["busy"][old.busy], moving, _IDLE)
             origin = cells.among(old.cells)
             kept, origin = origin >= 0, origin[origin >= 0]
             self._cell[kept] = old._cell[origin]
@@ -84,7 +88,8 @@ class Residency:
         """The cells to probe: those whose pages may have come back, or last probed by `stale_s`."""
         cell = self._cell
         # Mapping a witness is one minor fault, which moves no other counter.
-        away = swapped_in & (cell["far"] > 0) | faulted & (cell["witness"] > 0)
+        cell["suspect"] |= swapped_in & (cell["far"] > 0) | faulted & (cell["witness"] > 0)
+        away = cell["suspect"]
         index = np.flatnonzero((away | (cell["probed_s"] <= stale_s)) & ~self.busy)
         if len(index) > most:
             rank = np.where(away & (counts > 0), -1, cell["probed_s"])
@@ -111,7 +116,7 @@ class Residency:
         self._spare_lone_pages(index[rows], returned[rows], share[rows] >= MIN_BURST)
 
         cell["near"] = _count(pagemap.movable(flags) & (self._spared[index] == 0))
-        cell["far"], cell["probed_s"] = _count(swapped), now_s
+        cell["far"], cell["probed_s"], cell["suspect"] = _count(swapped), now_s, False
         self._cell[index] = cell
 
     def _spare_lone_pages(self, index: Ints, returned: Bools, burst: Bools) -> None:
@@ -121,8 +126,12 @@ class Residency:
         spared[~burst[:, None] & returned] = LONE_STEPS
         self._spared[index] = spared
 
-    def forget(self, part: slice) -> None:
-        """These cells' process is gone."""
+    def release(self) -> None:
+        """No move is left, so no cell is busy, whatever it was cut from."""
+        self._cell["busy"] = _IDLE
+
+    def forget(self, part: slice | Ints) -> None:
+        """What was known of these cells' pages no longer holds."""
         self._cell[part], self._swapped[part], self._spared[part] = 0, False, 0
 
     def begin(self, kind: Kind, index: Ints) -> Ints:
@@ -146,6 +155,8 @@ class Residency:
         """Take in what a move did, so that none of it is taken for the target's doing."""
         index = move.cells.among(self.cells)
         kept, index = index >= 0, index[index >= 0]
+        if not kept.all():
+            self._finish_in_new_cells(move, move.cells.take(~kept))
         cell = self._cell
         cell["busy"][index] = _IDLE
         if move.error and not move.moved_bytes:
@@ -161,12 +172,22 @@ class Residency:
             self._note_touch(move, index)
         self.absorb(index, after, move.ended_s)
 
-    def _note_touch(self, move: Move, index: Ints) -> None:
+    def _finish_in_new_cells(self, move: Move, gone: Cells) -> None:
+        index = np.flatnonzero(self.cells.origins(gone) >= 0)
+        self.forget(index)
+        if move.kind != "pageout" and move.moved_bytes:
+            self._allow_for_touch(move, index)
+
+    def _allow_for_touch(self, move: Move, index: Ints) -> None:
         cell = self._cell
         # DAMON looks at one page of a cell in each sample, so each that we spanned may count one.
         cell["own_count"][index] += 2 + (move.ended_s - move.began_s) // SAMPLE_S
         cell["own_ended_s"][index] = move.ended_s
         cell["own_witnessed"][index] = cell["witness"][index] > 0
+
+    def _note_touch(self, move: Move, index: Ints) -> None:
+        cell = self._cell
+        self._allow_for_touch(move, index)
         if move.kind != "refresh":
             self._swapped[index] &= np.arange(1, PROBE_PAGES + 1) == cell["witness"][index, None]
         if move.kind == "prefetch":

@@ -62,6 +62,7 @@ class Target:
         self._origin_s: float | None = None
         self._save_at_s = self._restore_at_s = 0.0
         self._retired, self._fresh = False, True
+        self._saved = self._load_history()
 
     def reconfigure(self, config: TargetConfig, model: Model) -> None:
         self.config, self.engine.settings, self.engine.model = config, config.settings, model
@@ -185,28 +186,33 @@ class Target:
             everything = np.arange(len(self.watched.cells))
             self.tier.submit("restore", everything, now_s - self._origin_s, self._veto)
 
-    def _recall(self, watched: Watched) -> float | None:
-        """Take up the saved history if it is of these very processes. Returns its time origin."""
-        journal = self.services.journal
+    def _load_history(self) -> HistoryHeader | None:
+        """Before any cells are laid out, so that those of a large target go where they were."""
         try:
-            saved = self.services.folder.load_history(self.name)
-            if saved is None:
-                return None
-            header, state = saved
-            same = [
-                watched.members[identity[0]].process.identity == identity
-                for identity in header.identities
-                if identity[0] in watched.members
-            ]
-            if not (same and all(same)):
-                return None
-            self.engine.restore(state)
-            self._fresh = False
+            if saved := self.services.folder.load_history(self.name):
+                self.engine.restore(saved[1])
+                return saved[0]
         except InputError as error:
-            journal.note("state_refused", f"{error}; learning starts afresh", self.name)
+            reason = f"{error}; learning starts afresh"
+            self.services.journal.note("state_refused", reason, self.name)
+        return None
+
+    def _recall(self, watched: Watched) -> float | None:
+        """Keep the saved history if it is of these very processes. Returns its time origin."""
+        if self._saved is None:
             return None
-        journal.note("history_restored", "continuing from its saved history", self.name)
-        return header.origin_s
+        same = [
+            watched.members[identity[0]].process.identity == identity
+            for identity in self._saved.identities
+            if identity[0] in watched.members
+        ]
+        if not (same and all(same)):
+            self.engine = Engine(self.engine.model, self.engine.settings)
+            return None
+        self._fresh = False
+        reason = "continuing from its saved history"
+        self.services.journal.note("history_restored", reason, self.name)
+        return self._saved.origin_s
 
     def save(self, now_s: float | None = None) -> None:
         """Save what was learned if that is due at `now_s` or, without it, in any case."""

@@ -69,6 +69,8 @@ class Tier:
             outcome.pending -= 1
             if not outcome.pending:
                 complete.append(self._outcomes.pop((move.time_s, move.kind)))
+        if self.idle:
+            self._residency.release()
         return complete
 
     def lay_over(self, watched: Watched, census: Census) -> None:

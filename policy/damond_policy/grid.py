@@ -16,6 +16,7 @@ USED_FOR_S = 9000.0
 
 # Small enough that idle memory is halved only once all used memory is in the smallest cells.
 _IDLE_WEIGHT = 2.0**-32
+_LEAST_POPULATED_SHARE = 1 / 8
 
 
 def share_budget(extents: Mapping[str, Cells], budget: int) -> dict[str, int]:
@@ -42,7 +43,8 @@ def lay_out(extents: Cells, count: int, used: Cells) -> Cells:
     """At most `count` cells. Half of them cut `extents` evenly, and the rest go where `used` is.
 
     A cell reaches from the first to the last populated byte of an aligned block. Alignment keeps it
-    in place when the memory around it comes and goes.
+    in place when the memory around it comes and goes. If the cells are too few to go around the
+    holes, some memory is left without one.
     """
     if _finest_count(extents) <= count:
         return _finest(extents)
@@ -53,9 +55,28 @@ def lay_out(extents: Cells, count: int, used: Cells) -> Cells:
     for goal, idle_weight in ((count // 2, 1.0), (count, _IDLE_WEIGHT)):
         while len(start) < goal:
             meets_use = used_start.searchsorted(end) > used_end.searchsorted(start, "right")
-            weight = np.where(meets_use, 1, idle_weight)
+            weight = np.where(meets_use | _hollow(start, end, populated), 1, idle_weight)
             start, end = _halve_largest(start, end, weight, goal - len(start), populated)
-    return Cells.of_keys(spaces, start, end)
+    hollow, (first, last) = _hollow(start, end, populated), _largest_piece(start, end, populated)
+    return Cells.of_keys(spaces, np.where(hollow, first, start), np.where(hollow, last, end))
+
+
+def _hollow(start: Ints, end: Ints, populated: tuple[Ints, Ints]) -> Bools:
+    """Whether a cell is nearly all hole, so that DAMON would sample little else."""
+    low, high = populated
+    before = np.append(0, (high - low).cumsum())
+    first, last = high.searchsorted(start, "right"), low.searchsorted(end) - 1
+    pages = before[last + 1] - before[first] - (start - low[first]) - (high[last] - end)
+    hollow: Bools = pages < _LEAST_POPULATED_SHARE * (end - start)
+    return hollow
+
+
+def _largest_piece(start: Ints, end: Ints, populated: tuple[Ints, Ints]) -> tuple[Ints, Ints]:
+    """Each cell's longest range without a hole."""
+    low, high = np.union1d(start, populated[0]), np.union1d(end, populated[1])
+    by_cell_then_size = np.lexsort((low - high, start.searchsorted(low, "right")))
+    largest = by_cell_then_size[low.searchsorted(start)]
+    return low[largest], high[largest]
 
 
 def _halve_largest(

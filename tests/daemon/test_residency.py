@@ -131,3 +131,30 @@ def test_probes_are_distinct_pages_of_their_cell_and_bounded_in_number(pages):
     probed = probes.addresses(real.reshape(1, -1)) // PAGE_BYTES
     assert len(set(probed)) == len(probed) >= min(pages, PROBE_PAGES - 4)
     assert probed.max() < pages
+
+
+def test_a_move_whose_cell_is_split_meanwhile_is_neither_a_refault_nor_an_access():
+    cell, halves = Cell(SWAPPED), Cells.uniform(2, PROBE_PAGES * PAGE_BYTES // 2)
+    move = Move("restore", None, cell.cells, None, FIRST[:0], None, deque(), 0.0)
+    cell.residency.begin("restore", FIRST)
+    split = Residency(halves, cell.residency)
+    assert split.busy.all()
+    move.moved_bytes, move.began_s, move.ended_s = PAGE_BYTES, 101.1, 101.2
+    split.finish(move)
+    assert not split.busy.any()
+    split.absorb(np.arange(2), np.full((2, PROBE_PAGES), HERE, np.uint8), 102)
+    reading = split.close_tick(np.float32([1, 1]), 102)
+    assert not reading.returned_share.any()
+    assert not (reading.accesses > 0).any()
+
+
+def test_far_cells_past_the_probe_limit_are_probed_in_the_next_ticks():
+    residency, counts, probed = Residency(Cells.uniform(6)), np.zeros(6), []
+    away = np.full((6, PROBE_PAGES), SWAPPED, np.uint8)
+    residency.absorb(np.arange(6), away, 1)
+    for tick in range(4):
+        swapped_in = np.full(6, tick == 0)
+        due = residency.due(counts, swapped_in, swapped_in, np.zeros(6), 2)
+        residency.absorb(due, away[due], 2 + tick)
+        probed.append(due.tolist())
+    assert probed == [[0, 1], [2, 3], [4, 5], []]

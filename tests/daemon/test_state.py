@@ -1,9 +1,16 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+from damond.config.schema import TargetConfig
 from damond.kernel.ownership import boot_id
 from damond.live.state import HistoryHeader, StateFolder, Switches
+from damond.live.target import Target
+from damond_policy.engine import Engine
 from damond_policy.errors import InputError
+from damond_policy.settings import Settings
+from tests.policy import scenes
 
 
 def test_a_history_with_a_damaged_array_header_is_refused(tmp_path):
@@ -26,3 +33,14 @@ def test_a_link_in_a_drafts_place_is_not_followed(tmp_path):
     folder.save("paused", Switches(everything=True))
     assert folder.load("paused", Switches).everything
     assert (tmp_path / "other").read_text() == "mine"
+
+
+def test_a_saved_history_is_there_to_guide_the_first_layout(tmp_path):
+    engine, folder = Engine(scenes.model(), Settings()), StateFolder(tmp_path)
+    scenes.run(scenes.block(3, 7), engine)
+    header = HistoryHeader(boot_id=boot_id(), origin_s=0, identities=[])
+    folder.save_history("db", header, engine.state())
+    folder.close()
+    config = TargetConfig("db", "process", "db", Settings(), None, dry_run=False)
+    services = SimpleNamespace(folder=folder, mover=None, delays=None)
+    assert len(Target(config, scenes.model(), services).engine.history.cells) == 7

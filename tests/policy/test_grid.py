@@ -31,10 +31,11 @@ def any_extents(draw):
 
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(any_extents(), any_extents(), st.integers(3, 120))
-def test_cells_cover_the_extents_once_and_use_the_budget_they_need(found, used, count):
+def test_cells_cover_memory_once_and_use_the_budget_they_need(found, used, count):
     cells = grid.lay_out(found, count, used)
     covered, populated = set().union(*units(cells)), set().union(*units(found))
-    assert populated <= covered
+    assert all(8 * len(own & populated) >= len(own) for own in units(cells))
+    assert populated <= covered or count < 2 * len(found)
     assert len(covered) == sum(map(len, units(cells)))
     assert all({min(own), max(own)} <= populated for own in units(cells))
     assert len(cells) == min(count, len({(space, unit // 4) for space, unit in populated}))
@@ -67,6 +68,14 @@ def test_used_memory_gets_fine_cells_and_idle_memory_at_most_twice_the_even_size
 def test_the_holes_of_a_sparse_terabyte_take_no_cells():
     found = extents(*((1, start, start + 8 * MIB) for start in range(0, 1024 * GIB, GIB)))
     assert grid.lay_out(found, 2048, found).size_bytes.tolist() == [4 * MIB] * 2048
+
+
+def test_no_cell_spans_the_hole_between_a_heap_and_the_mappings_when_cells_are_short():
+    far = 1 << 46
+    rows = [row for pid in range(70) for row in ((pid, 0, MIB), (pid, far, far + 64 * MIB))]
+    busy = extents((0, far, far + 64 * MIB), (1, far, far + 64 * MIB))
+    assert grid.lay_out(extents(*rows), 256, busy).size_bytes.sum() == 70 * 65 * MIB
+    assert grid.lay_out(extents(*rows), 70, busy).size_bytes.tolist() == [64 * MIB] * 70
 
 
 def test_a_cell_counts_as_used_while_it_is_new_and_between_the_runs_of_an_hourly_job():

@@ -113,8 +113,9 @@ def _planned(
     horizon_s = goals[0].horizon_s
     predictor, planners = Predictor(), [Planner() for _ in goals]
     blocks = Blocks(len(goals), horizon_s)
-    plan_from_s = from_s - max(_SETTLE_S, _SETTLE_HORIZONS * horizon_s)
     for observation in tail:
+        fill_s = observation.cells.size_bytes.sum() / goals[0].move_bytes_per_s
+        plan_from_s = from_s - max(_SETTLE_S, _SETTLE_HORIZONS * horizon_s, 2 * fill_s)
         # A new layout takes the whole step, so that every part follows the cells.
         if observation.time_s < plan_from_s and observation.cells is predictor.history.cells:
             predictor.history.observe(observation)

@@ -7,9 +7,11 @@ from damond_policy.cells import Cells
 from damond_policy.errors import InputError
 from damond_policy.features import COLUMN
 from damond_policy.model import Model
+from damond_policy.observation import Observation
 from damond_policy.training import pipeline, verdict
 from damond_policy.training.fit import fit
 from damond_policy.training.pipeline import Options, Training
+from damond_policy.training.tail import Tail
 from damond_policy.training.validation import Recipe
 from damond_policy.training.verdict import Replay, Replayed, judge, replay
 from damond_policy.training.workloads import Sampling, collect
@@ -134,3 +136,11 @@ def test_replay_gives_the_same_figures_without_planning_the_distant_past(
     whole = replay(workload, 600, models, 10, 0.4).new
     assert quick.saved_share == pytest.approx(whole.saved_share, abs=0.01)
     assert quick.refault_bytes == pytest.approx(whole.refault_bytes, abs=5 * MIB)
+
+
+def test_a_huge_target_has_reached_its_saving_before_the_verdict_scores_it():
+    tail, cells = Tail(1 << 20), Cells.uniform(16, 16 << 30)
+    for time_s in range(0, 4000, 5):
+        tail.add(Observation(float(time_s), 5.0, cells, np.zeros(16, np.float32)))
+    saved_shares = verdict._curve(tail, 3600, Model.load(), 10.0, 0.5)[:, 0]
+    assert saved_shares.min() > 0.4
