@@ -16,6 +16,7 @@ def command(
     ] = None,
 ) -> None:
     """Check a configuration, its drop-ins and the models that they name. Changes nothing."""
+    from damond.cli.running_units import near_miss
     from damond.config.load import config_files, load_config
     from damond.config.tunables import TUNABLE_NAMES, key_of, show
 
@@ -34,6 +35,8 @@ def command(
         dry_run = ", dry run" if target.dry_run else ""
         lines.append(f"{target.name}: {target.kind} {target.match}{dry_run}")
         lines.append(f"  {', '.join(said)}, model {target.model or 'embedded'}")
+        if target.kind == "unit" and (remark := near_miss(target.match)):
+            lines.append(f"  {remark}")
     if not targets:
         lines.append("No targets, so damond would touch no process.")
     typer.echo("\n".join(map(printable, lines)))

@@ -19,7 +19,10 @@ def command() -> None:
         if finding.fix:
             typer.echo(f"      {finding.fix}")
     unmet = {finding.needed_for for finding in findings if finding.fix}
-    if "watching" in unmet:
+    blocking = {each.topic for each in findings if each.fix and each.needed_for != "best results"}
+    if blocking == {"DAMON"}:
+        typer.echo("\nThis host suits damond, but only one program at a time can hold DAMON.")
+    elif "watching" in unmet:
         typer.echo("\ndamond can't start here. `damond demo` and `damond replay` work anywhere.")
     elif "moving" in unmet:
         typer.echo("\ndamond can't move memory here, but `record` and `run --dry-run` work.")

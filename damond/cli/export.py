@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from damond.cli.trace_options import trace_argument
 from damond.output import whole_file
 from damond.text import printable
 from damond.units import format_count
@@ -13,7 +14,7 @@ from damond_policy.errors import InputError
 
 def command(
     recording: Annotated[
-        Path, typer.Argument(help="A recording or any other trace; - is standard input.")
+        Path, trace_argument("A recording or any other trace; - is standard input.")
     ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The damo record to create.")],
 ) -> None:

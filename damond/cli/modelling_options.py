@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from damond import extras
-from damond.cli.trace_options import refuse_to_replace_a_trace, settings_from
+from damond.cli.trace_options import refuse_to_replace_a_trace, settings_from, trace_argument
 from damond.units import duration_option
 
 TracesArgument = Annotated[
-    list[Path], typer.Argument(metavar="TRACE...", help="Recordings or DAMON traces; - for stdin.")
+    list[Path], trace_argument("Recordings or DAMON traces; - for stdin.", "TRACE...")
 ]
 SplitOption = Annotated[
     float | None,

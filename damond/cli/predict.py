@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from damond import extras, footprint
-from damond.cli.trace_options import Horizon, ModelFolder, inputs_of, settings_from
+from damond.cli.trace_options import Horizon, ModelFolder, inputs_of, settings_from, trace_argument
 from damond.output import whole_file
 from damond.text import printable
 from damond.units import format_count
@@ -14,9 +14,7 @@ from damond_policy.errors import InputError
 
 
 def command(
-    trace: Annotated[
-        Path, typer.Argument(help="A recording or a DAMON trace; - is standard input.")
-    ],
+    trace: Annotated[Path, trace_argument("A recording or a DAMON trace; - is standard input.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv or .parquet file to write.")],
     horizon: Horizon = None,
     model: ModelFolder = None,

@@ -46,8 +46,10 @@ def command(
     if duration == 0:
         raise InputError("--duration must be more than 0s")
 
+    from damond.cli.running_units import warn_of_a_near_miss
     from damond.live.record import record
     from damond.live.selection import Selection
 
     selection = Selection(config, selector, command or ())
+    warn_of_a_near_miss(unit)
     raise typer.Exit(record(selection, out, duration or math.inf, kdamond, listen=listen))

@@ -14,6 +14,7 @@ from damond.cli.trace_options import (
     inputs_of,
     refuse_to_replace_a_trace,
     settings_from,
+    trace_argument,
 )
 from damond.output import whole_file
 from damond.text import printable
@@ -30,7 +31,7 @@ _MAX_PAGE_COST_S = 0.1
 def command(
     traces: Annotated[
         list[Path],
-        typer.Argument(metavar="TRACE...", help="Recordings or DAMON traces; - is standard input."),
+        trace_argument("Recordings or DAMON traces; - is standard input.", "TRACE..."),
     ],
     save: Annotated[
         float | None, share_option("--save", help="Keep this share of the memory paged out.")

@@ -56,6 +56,7 @@ def command(
         raise InputError(f"{record} already exists. Remove it, or choose another name.")
 
     footprint.for_the_daemon()
+    from damond.cli.running_units import warn_of_a_near_miss
     from damond.live.daemon import Daemon
     from damond.live.selection import Selection
 
@@ -66,5 +67,6 @@ def command(
         given(save_share=save, stall_share=stall_budget, horizon_s=horizon),
         given(model=model, dry_run=dry_run or None),
     )
+    warn_of_a_near_miss(unit)
     places = given(audit=audit, recording=record, socket=socket)
     raise typer.Exit(Daemon(selection, places, kdamond).run())

@@ -1,7 +1,9 @@
 """The options of the commands that run a model over a trace."""
 
+import os
+import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -26,6 +28,25 @@ _RULES = {
     "stall_share": "--stall-budget must be more than 0%",
     "page_cost_s": "--page-cost must be more than 0",
 }
+
+
+def trace_argument(help: str, metavar: str | None = None) -> Any:
+    """One trace or several. A recording is private to root, so a refusal says what to do."""
+    return typer.Argument(help=help, metavar=metavar, readable=False, callback=_readable)
+
+
+def _readable(context: typer.Context, given: Any) -> Any:
+    for path in () if context.resilient_parsing else _each(given):
+        if str(path) != "-" and os.access(path, os.F_OK) and not os.access(path, os.R_OK):
+            raise InputError(
+                f"{path}: Permission denied. Run this with sudo, or make the file yours: "
+                f'sudo chown "$USER" {shlex.quote(str(path))}'
+            )
+    return given
+
+
+def _each(given: Any) -> list[Path]:
+    return [Path(each) for each in (given if isinstance(given, list | tuple) else [given])]
 
 
 def settings_from(**given: float | None) -> "Settings":

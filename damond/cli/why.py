@@ -6,13 +6,17 @@ from datetime import date, datetime, time, timedelta
 from enum import StrEnum
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from damond.cli.daemon_options import SocketOption, TargetArgument
+from damond.text import printable
 from damond.units import option, parse_duration
 from damond_policy.errors import DamondError, InputError
+
+if TYPE_CHECKING:
+    from damond.api.status import Status
 
 
 class Action(StrEnum):
@@ -55,16 +59,46 @@ _address_option = option(parse_address, "ADDRESS")
 _time_option = option(parse_moment, "TIME")
 
 
-def _live_log(socket: Path | None) -> Path:
-    """The log that the daemon writes or, if it isn't running, the configured one."""
+def _daemon_status(socket: Path | None) -> "Status | None":
     from damond.api.client import Client
 
     with suppress(DamondError):
-        if path := Client(socket).status().audit_log:
-            return Path(path)
+        return Client(socket).status()
+    return None
+
+
+def _live_log(status: "Status | None") -> Path:
+    """The log that the daemon writes or, if it isn't running, the configured one."""
+    if status and status.audit_log:
+        return Path(status.audit_log)
+    from damond.audit.search import log_files
     from damond.config.load import load_config
 
-    return load_config().audit.path
+    path = load_config().audit.path
+    with suppress(OSError):  # The search reports it.
+        if not (path.parent.exists() and log_files(path)):
+            raise InputError(
+                f"there is no audit log at {path}. The daemon writes one once it runs. "
+                "For another log, give --audit FILE."
+            )
+    return path
+
+
+def _why_none(status: "Status | None", target: str | None) -> list[str]:
+    """What the daemon knows that explains an empty answer."""
+    if status is None:
+        return []
+    if not status.targets:
+        return ["The daemon has no targets."]
+    asked = [each for each in status.targets if target in (None, each.name)]
+    if not asked:
+        names = ", ".join(each.name for each in status.targets)
+        return [f"The daemon has no target called {target}. It has: {names}."]
+    return [
+        f"{each.name} is {each.state.replace('_', ' ')}" + (f": {each.why}." if each.why else ".")
+        for each in asked
+        if each.state != "active"
+    ]
 
 
 def command(
@@ -99,7 +133,8 @@ def command(
 
     if since is not None and type(since) is type(until) and since > until:
         raise InputError("--since is later than --until")
-    path = audit or _live_log(socket)
+    status = None if audit else _daemon_status(socket)
+    path = audit or _live_log(status)
     search = Search(path, Query(target, action, pid, address, since, until, events))
     lines = list(islice(search, limit))
     for line in reversed(lines):
@@ -113,5 +148,7 @@ def command(
         typer.echo(f"Damaged lines skipped: {search.damaged_lines}.", err=True)
     if not lines:
         typer.echo("No decision matches." + ("" if events else " Try --events."), err=True)
+        for remark in _why_none(status, target)[:limit]:
+            typer.echo(printable(remark), err=True)
     elif len(lines) == limit and not as_json:
         typer.echo(f"These are the newest {limit}. --limit shows more.", err=True)

@@ -1,5 +1,7 @@
 """Recording without acting: from a kdamond of our own, or by listening to someone else's."""
 
+import os
+import shlex
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -50,7 +52,9 @@ def record(
         selection.exit_status(signals.stop)
         raise DamondError(f"nothing was recorded: {why}")
     length, size = format_duration(max(last_s.values())), format_size(writer.size_bytes)
-    say(f"recorded {length} of {', '.join(last_s)} in {size}. Next: damond replay {path}")
+    # The file is private to root, so whoever needed sudo to write it needs sudo to read it.
+    replay = f"{'sudo ' * ('SUDO_USER' in os.environ)}damond replay {shlex.quote(str(path))}"
+    say(f"recorded {length} of {', '.join(last_s)} in {size}. Next: {replay}")
     return selection.exit_status(signals.stop)
 
 

@@ -108,7 +108,8 @@ def _show_remarks(console: Console, remarks: Sequence[str]) -> None:
 
 def _show_config(console: Console, title: str, config: str) -> None:
     if config:
-        heading(console, f"{title}, in /etc/damond/damond.toml")
+        heading(console, title)
+        paragraph(console, words.WHERE_SETTINGS_GO, "dim")
         console.print(config, soft_wrap=True)
 
 

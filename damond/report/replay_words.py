@@ -5,6 +5,10 @@ from damond.replay.verdict import percent
 from damond.units import format_count, format_duration, format_share, format_size
 from damond_policy.replay.comparison import Outcome
 
+WHERE_SETTINGS_GO = (
+    "Add these keys to the target's table, or to the [defaults] table that "
+    "/etc/damond/damond.toml already has."
+)
 HEADINGS = (
     "Policy",
     "Saved",

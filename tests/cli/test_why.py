@@ -1,10 +1,13 @@
 import json
 import random
 from datetime import datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
 
+from damond import paths
+from damond.api.client import Client
 from damond.cli.main import app
 from damond_policy.errors import InputError
 
@@ -125,3 +128,22 @@ def test_a_file_that_this_version_cannot_read_is_refused(tmp_path, content, mess
 )
 def test_an_ambiguous_time_or_address_is_refused(log, arguments):
     assert why(log, *arguments).exit_code == 2
+
+
+def test_without_a_log_the_answer_is_that_the_daemon_writes_one(tmp_path, monkeypatch):
+    (tmp_path / "c.toml").write_text('[audit]\npath = "absent/audit.jsonl"')
+    monkeypatch.setattr(paths, "CONFIG", tmp_path / "c.toml")
+    error = CliRunner().invoke(app, ["why", "--socket", str(tmp_path / "none")]).exception
+    assert isinstance(error, InputError)
+    assert f"no audit log at {tmp_path}/absent/audit.jsonl. The daemon writes one" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("target", "remark"),
+    [("cache", "cache is warming up."), ("cahce", "no target called cahce. It has: cache.")],
+)
+def test_an_empty_answer_is_explained_by_the_running_daemon(log, monkeypatch, target, remark):
+    cache = SimpleNamespace(name="cache", state="warming_up", why=None)
+    status = SimpleNamespace(audit_log=str(log), targets=[cache])
+    monkeypatch.setattr(Client, "status", lambda _: status)
+    assert remark in CliRunner().invoke(app, ["why", target, "--socket", "unused"]).stderr

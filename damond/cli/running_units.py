@@ -1,0 +1,39 @@
+"""Catching a mistyped unit, which damond would otherwise wait for as if it had yet to start."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from damond.config.schema import unit_name
+from damond.kernel import cgroups
+from damond.live.journal import say
+
+_ALIKE = 0.8
+
+
+def _running(parent: Path) -> Iterator[str]:
+    for slice_ in parent.glob("*.slice"):
+        yield from (unit.name for unit in slice_.glob("*.service"))
+        yield from _running(slice_)
+
+
+def near_miss(unit: str) -> str | None:
+    """A remark, if `unit` is not running and one with a similar name is."""
+    try:
+        wanted, running = unit_name(unit), sorted(_running(cgroups.ROOT))
+    except (ValueError, OSError):
+        return None
+    if not wanted.endswith(".service") or any(fnmatchcase(name, wanted) for name in running):
+        return None
+    stem = wanted.removesuffix(".service")
+    stems = [name.removesuffix(".service") for name in running]
+    # An alias has no cgroup of its own, and usually begins the real name: redis, postgresql.
+    longer = [name for name in stems if name.startswith((f"{stem}-", f"{stem}@"))]
+    near = longer or get_close_matches(stem, stems, n=1, cutoff=_ALIKE)
+    return f"{wanted} is not running, but {near[0]}.service is." if near else None
+
+
+def warn_of_a_near_miss(unit: str | None) -> None:
+    if unit and (remark := near_miss(unit)):
+        say(f"{remark} Did you mean that one?")
