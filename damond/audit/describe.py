@@ -5,6 +5,7 @@ from datetime import datetime
 import msgspec
 
 from damond.text import printable
+from damond.units import format_size
 
 _SHOWN_FEATURES = 3
 
@@ -24,6 +25,10 @@ class _Line(msgspec.Struct):
     bias: float = 0.0
     features: dict[str, float | None] = {}
     contributions: dict[str, float] = {}
+    move: str = ""
+    asked_bytes: int = 0
+    moved_bytes: int = 0
+    error: str | None = None
 
 
 def _when(line: _Line) -> str:
@@ -44,6 +49,11 @@ def _effects(line: _Line, count: int | None) -> list[str]:
     return [f"  {effect:+7.2f}  {text}" for effect, text in rows]
 
 
+def _outcome(line: _Line) -> str:
+    sizes = f"{line.move} moved {format_size(line.moved_bytes)} of {format_size(line.asked_bytes)}"
+    return f"{sizes}: {line.error}" if line.error else sizes
+
+
 def describe(raw: bytes, *, all_features: bool = False) -> str | None:
     """A decision with its reason and evidence, or one line for another event. None if damaged."""
     try:
@@ -59,6 +69,8 @@ def _described(raw: bytes, all_features: bool) -> str:
         fields = msgspec.json.decode(raw)
         told = [key for key in fields if key not in ("v", "time", "time_s", "target", "event")]
         details = line.reason or " ".join(f"{key}={fields[key]}" for key in told)
+        if line.event == "outcome":
+            details = _outcome(line)
         return printable(f"{title}  [{line.event}] {details}")
     space = f"pid {line.space}" if line.time else f"space {line.space}"
     lines = [

@@ -1,9 +1,7 @@
 """Catching a mistyped unit, which damond would otherwise wait for as if it had yet to start."""
 
-from collections.abc import Iterator
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from pathlib import Path
 
 from damond.config.schema import unit_name
 from damond.kernel import cgroups
@@ -12,18 +10,13 @@ from damond.live.journal import say
 _ALIKE = 0.8
 
 
-def _running(parent: Path) -> Iterator[str]:
-    for slice_ in parent.glob("*.slice"):
-        yield from (unit.name for unit in slice_.glob("*.service"))
-        yield from _running(slice_)
-
-
 def near_miss(unit: str) -> str | None:
     """A remark, if `unit` is not running and one with a similar name is."""
     try:
-        wanted, running = unit_name(unit), sorted(_running(cgroups.ROOT))
-    except (ValueError, OSError):
+        wanted = unit_name(unit)
+    except ValueError:
         return None
+    running = sorted(each.name for each in cgroups.units() if each.suffix == ".service")
     if not wanted.endswith(".service") or any(fnmatchcase(name, wanted) for name in running):
         return None
     stem = wanted.removesuffix(".service")

@@ -25,6 +25,16 @@ def lineage(cgroup: Path) -> tuple[Path, ...]:
     return tuple(folder for folder in (cgroup, *cgroup.parents) if folder.is_relative_to(ROOT))
 
 
+def units() -> list[Path]:
+    """systemd's units. Only slices are entered: below another unit, its owner names the cgroups."""
+    found, slices = [], [ROOT]
+    while slices:
+        _, names, _ = next(os.walk(parent := slices.pop()), ("", [], []))
+        found += [parent / name for name in names]
+        slices += [parent / name for name in names if name.endswith(".slice")]
+    return found
+
+
 def members(cgroup: Path) -> set[int]:
     """The pids in a cgroup and below it."""
     pids: set[int] = set()

@@ -1,7 +1,6 @@
 """Which processes each target means right now."""
 
 import glob
-import os
 from collections import defaultdict
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -36,13 +35,7 @@ class Host:
 
     @cached_property
     def _units(self) -> list[Path]:
-        """Only slices are entered: below another unit, its owner may name cgroups at will."""
-        units, slices = [], [cgroups.ROOT]
-        while slices:
-            _, names, _ = next(os.walk(parent := slices.pop()), ("", [], []))
-            units += [parent / name for name in names]
-            slices += [parent / name for name in names if name.endswith(".slice")]
-        return units
+        return cgroups.units()
 
     def with_descendants(self, pids: Iterable[int]) -> set[int]:
         found, pending = set(), list(pids)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from damond.live.journal import Journal
+from damond.live.journal import Journal, say
 from damond.traces.recording import RecordingWriter
 from damond_policy.engine import Engine
 from damond_policy.errors import DamondError
@@ -27,6 +27,8 @@ class Recorder:
         """Start, change or stop. A file from before a restart is kept, and a new one is dated."""
         if path == self._path and not self.problem:
             return
+        if self._writer:
+            say("the recording is complete")
         self.close()
         self._path, self.problem = path, None
         if path is None:

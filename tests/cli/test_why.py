@@ -147,3 +147,10 @@ def test_an_empty_answer_is_explained_by_the_running_daemon(log, monkeypatch, ta
     status = SimpleNamespace(audit_log=str(log), targets=[cache])
     monkeypatch.setattr(Client, "status", lambda _: status)
     assert remark in CliRunner().invoke(app, ["why", target, "--socket", "unused"]).stderr
+
+
+def test_an_outcome_is_told_in_sizes_with_its_error(log):
+    outcome = {"v": 1, "event": "outcome", "move": "pageout", "error": "paused", "time_s": 999}
+    with log.open("a") as file:
+        print(json.dumps(outcome | {"asked_bytes": 8 << 20, "moved_bytes": 4 << 20}), file=file)
+    assert "pageout moved 4.0 MiB of 8.0 MiB: paused" in why(log, "--events").stdout
