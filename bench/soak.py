@@ -29,7 +29,7 @@ def _newcomer(folder: Path, number: int) -> tuple[Rig, str]:
 
 def _row(daemon: Daemon, gone: int) -> str:
     status, process = daemon.status(), psutil.Process(daemon.process.pid)
-    files = [path for name in ("log", "state") for path in (daemon.folder / name).iterdir()]
+    files = [path for name in ("log", "state") for path in daemon.folder.glob(f"{name}/*")]
     return (
         f"| {status.uptime_s / 60:.0f} | {gone} | {status.cost.rss_bytes / MIB:.1f}"
         f" | {process.num_fds()} | {process.num_threads()}"

@@ -1,4 +1,4 @@
-"""Keeping damond small and quick to start. Call these before the modules that they are about."""
+"""Keeping damond small and quick to start."""
 
 import ctypes
 import gc
@@ -7,6 +7,8 @@ from importlib import import_module
 from importlib.util import find_spec, module_from_spec
 
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
+# musl has neither of the calls that are looked for in it.
+_libc = ctypes.CDLL(None)
 
 
 def _import_without(name: str, *optional: str) -> None:
@@ -25,18 +27,26 @@ def _import_without(name: str, *optional: str) -> None:
 
 
 def for_scoring() -> None:
-    """These would take longer than all other imports, and double the memory."""
+    """Call it before LightGBM is imported: these would double its time and its memory."""
     _import_without("lightgbm", "sklearn", "pandas", "pyarrow")
 
 
 def for_the_daemon() -> None:
+    """Call it before the daemon's modules are imported."""
     for_scoring()
     # rich is there for coloured tracebacks, which the daemon never prints.
     _import_without("structlog", "rich")
     # The package's __init__ loads every netlink family, 8 MiB in all. Taskstats needs none of it.
     if "pyroute2" not in sys.modules and (spec := find_spec("pyroute2")):
         sys.modules["pyroute2"] = module_from_spec(spec)
-    # glibc would keep each thread's largest temporary arrays for good. musl has no such call.
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+    # glibc would keep each thread's largest temporary arrays for good.
+    if mallopt := getattr(_libc, "mallopt", None):
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_THRESHOLD, 1 << 20)
+
+
+def give_back() -> None:
+    """Return freed memory to the system. A steady loop seldom sets off a full collection."""
+    gc.collect()
+    if trim := getattr(_libc, "malloc_trim", None):
+        trim(0)

@@ -19,7 +19,7 @@ def of(process: Process) -> Path:
     return ROOT
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def lineage(cgroup: Path) -> tuple[Path, ...]:
     """A cgroup and its ancestors. The root is included: in a container, it has limits too."""
     return tuple(folder for folder in (cgroup, *cgroup.parents) if folder.is_relative_to(ROOT))

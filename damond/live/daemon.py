@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from damond import footprint
 from damond.api.server import serve
 from damond.audit.files import refuse_other_file
 from damond.audit.log import LiveAuditLog
@@ -31,6 +32,7 @@ from damond_policy.model import Model
 
 Models = dict[Path | None, Model]
 _FIXED_AT_START = ("socket", "metrics_address", "state_dir")
+_TIDY_EVERY_S = 120.0
 
 
 class Daemon:
@@ -43,6 +45,7 @@ class Daemon:
         self._targets: dict[str, Target] = {}
         self._retired: list[Target] = []
         self._config_problem: str | None = None
+        self._tidied_s = time.monotonic()
 
     def run(self) -> int:
         """Returns the exit status. However it ends, DAMON is left as it was found."""
@@ -83,6 +86,9 @@ class Daemon:
         for target in (*self._targets.values(), *self._retired):
             target.log_outcomes()
         self._retired = [target for target in self._retired if not target.tier.idle]
+        if time.monotonic() - self._tidied_s >= _TIDY_EVERY_S:
+            self._tidied_s = time.monotonic()
+            footprint.give_back()
 
     def _publish(self, memory: Memory, tick_s: float = 0.0) -> None:
         self._front.publish(self._targets, self._watcher, memory, tick_s, self._config_problem)
