@@ -4,7 +4,7 @@ import ctypes
 import gc
 import sys
 from importlib import import_module
-from importlib.util import find_spec, module_from_spec
+from importlib.util import LazyLoader, find_spec, module_from_spec
 
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 # musl has neither of the calls that are looked for in it.
@@ -26,8 +26,21 @@ def _import_without(name: str, *optional: str) -> None:
             del sys.modules[each]
 
 
+def _defer(package: str, *parts: str) -> None:
+    """Have parts of a package load when they are first used, and not when they are imported."""
+    for part in parts:
+        name = f"{package}.{part}"
+        if name not in sys.modules and (spec := find_spec(name)) and spec.loader:
+            spec.loader = LazyLoader(spec.loader)
+            sys.modules[name] = module = module_from_spec(spec)
+            spec.loader.exec_module(module)
+            setattr(sys.modules[package], part, module)
+
+
 def for_scoring() -> None:
-    """Call it before LightGBM is imported: these would double its time and its memory."""
+    """Call it before LightGBM is imported, which would take twice the time and memory."""
+    # LightGBM imports scipy.sparse, whose `from numpy import *` would load these.
+    _defer("numpy", "f2py", "polynomial", "testing")
     _import_without("lightgbm", "sklearn", "pandas", "pyarrow")
 
 

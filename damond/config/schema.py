@@ -60,6 +60,8 @@ def _address(value: Any) -> tuple[str, int]:
 
 FilePath = Annotated[Path, BeforeValidator(_path)]
 Text = Annotated[str, Field(min_length=1, max_length=4096)]
+# As a counted repeat in the pattern, the limit would compile to megabytes.
+Name = Annotated[str, Field(pattern=r"^\w[\w.@:-]*$", max_length=64)]
 
 
 class Defaults(Tunables):
@@ -147,9 +149,7 @@ class Config(Section):
     )
     audit: Audit = Audit()
     defaults: Defaults = Defaults()
-    targets: dict[Annotated[str, Field(pattern=r"^\w[\w.@:-]{0,63}$")], TargetSection] = Field(
-        {}, max_length=MAX_TARGETS
-    )
+    targets: dict[Name, TargetSection] = Field({}, max_length=MAX_TARGETS)
 
     def resolve(self, name: str, target: TargetSection) -> TargetConfig:
         """Fill in the defaults, for a target of the file or one from the command line."""

@@ -107,6 +107,7 @@ def test_a_typo_names_its_file_the_key_and_the_nearest_right_one(load):
         ("[targets.a]\npid = true", "integer"),
         ('[targets.a]\ncgroup = "/sys/fs/cgroup/"', "below the root"),
         ('[targets."a b"]\npid = 4', "a target's name"),
+        (f"[targets.{'a' * 65}]\npid = 4", "a target's name"),
         ('[[targets]]\nunit = "a"', r"headed \[targets.NAME\]"),
         ('metrics_address = ":9477"', "127.0.0.1:9477"),
         (REDIS.encode("utf-16"), "Save it as UTF-8"),
