@@ -16,7 +16,7 @@ def command(
     ] = None,
 ) -> None:
     """Check a configuration, its drop-ins and the models that they name. Changes nothing."""
-    from damond.cli.running_units import near_miss
+    from damond.cli.running_units import near_miss, running_services
     from damond.config.load import config_files, load_config
     from damond.config.tunables import TUNABLE_NAMES, key_of, show
 
@@ -27,6 +27,7 @@ def command(
         if folder:
             _check_model(folder, user)
     lines = [f"{path}: valid" for path in config_files(file)] or [f"{paths.CONFIG}: no such file"]
+    running = running_services()
     for target in targets:
         values = {name: getattr(target.settings, name) for name in TUNABLE_NAMES}
         if target.settings.save_share is not None:
@@ -35,7 +36,7 @@ def command(
         dry_run = ", dry run" if target.dry_run else ""
         lines.append(f"{target.name}: {target.kind} {target.match}{dry_run}")
         lines.append(f"  {', '.join(said)}, model {target.model or 'embedded'}")
-        if target.kind == "unit" and (remark := near_miss(target.match)):
+        if target.kind == "unit" and (remark := near_miss(target.match, running)):
             lines.append(f"  {remark}")
     if not targets:
         lines.append("No targets, so damond would touch no process.")

@@ -5,18 +5,20 @@ from fnmatch import fnmatchcase
 
 from damond.config.schema import unit_name
 from damond.kernel import cgroups
-from damond.live.journal import say
 
 _ALIKE = 0.8
 
 
-def near_miss(unit: str) -> str | None:
+def running_services() -> list[str]:
+    return sorted(each.name for each in cgroups.units() if each.suffix == ".service")
+
+
+def near_miss(unit: str, running: list[str]) -> str | None:
     """A remark, if `unit` is not running and one with a similar name is."""
     try:
         wanted = unit_name(unit)
     except ValueError:
         return None
-    running = sorted(each.name for each in cgroups.units() if each.suffix == ".service")
     if not wanted.endswith(".service") or any(fnmatchcase(name, wanted) for name in running):
         return None
     stem = wanted.removesuffix(".service")
@@ -28,5 +30,7 @@ def near_miss(unit: str) -> str | None:
 
 
 def warn_of_a_near_miss(unit: str | None) -> None:
-    if unit and (remark := near_miss(unit)):
+    from damond.live.journal import say
+
+    if unit and (remark := near_miss(unit, running_services())):
         say(f"{remark} Did you mean that one?")

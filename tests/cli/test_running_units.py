@@ -2,7 +2,7 @@ import pytest
 from typer.testing import CliRunner
 
 from damond.cli.main import app
-from damond.cli.running_units import near_miss
+from damond.cli.running_units import near_miss, running_services
 from damond.kernel import cgroups
 
 
@@ -22,12 +22,12 @@ def units(tmp_path, monkeypatch):
     ],
 )
 def test_a_typo_or_an_alias_is_told_the_running_unit(typed, meant):
-    assert f"is not running, but {meant}.service is" in near_miss(typed)
+    assert f"is not running, but {meant}.service is" in near_miss(typed, running_services())
 
 
 @pytest.mark.parametrize("typed", ["redis-server", "redis-*", "nginx", "redis.slice", "a b"])
 def test_nothing_is_said_of_a_unit_that_runs_or_resembles_none(typed):
-    assert near_miss(typed) is None
+    assert near_miss(typed, running_services()) is None
 
 
 def test_check_config_remarks_on_a_near_miss_and_still_passes(tmp_path):
