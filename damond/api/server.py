@@ -6,7 +6,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from threading import Thread
+from threading import Event, Thread
 from typing import Any
 
 from waitress import wasyncore
@@ -84,14 +84,21 @@ def _running(app: Any, listener: socket.socket, threads: int) -> Iterator[None]:
         max_request_body_size=MAX_BODY_BYTES,
         max_request_header_size=16 << 10,
         channel_timeout=30,
-        asyncore_use_poll=True,
     )
-    thread = Thread(target=server.run, name="api", daemon=True)
+    stopping = Event()
+
+    def poll() -> None:
+        while not stopping.is_set():
+            wasyncore.loop(timeout=1, use_poll=True, map=channels, count=1)
+
+    thread = Thread(target=poll, name="api", daemon=True)
     thread.start()
     try:
         yield
     finally:
         server.task_dispatcher.shutdown(timeout=2)
-        # The loop ends when it has no channels, and only its own thread may close them.
-        server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))
+        stopping.set()
+        server.pull_trigger()
         thread.join(timeout=2)
+        # Closed last: waking the loop writes to a pipe that is among these channels.
+        wasyncore.close_all(channels)

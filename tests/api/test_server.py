@@ -1,11 +1,13 @@
 import re
 import socket
 import threading
+import time
 from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from waitress.trigger import trigger
 
 from damond.api.metrics import DAEMON_METRICS, TARGET_METRICS
 from damond.api.server import serve
@@ -22,6 +24,20 @@ def test_a_second_daemon_does_not_take_the_socket(loop, path, curl):
     with pytest.raises(DamondError, match="another damond"), serve(loop, path):
         pass
     assert curl("/v1/status")[0] == 200
+
+
+def test_stopping_just_after_an_answer_writes_to_no_closed_pipe(loop, tmp_path, monkeypatch):
+    wake, writable = trigger._physical_pull, []
+
+    def wake_after_a_worker(self):
+        wake(self)
+        time.sleep(0.2)
+        writable.append(not self._closed)
+
+    monkeypatch.setattr(trigger, "_physical_pull", wake_after_a_worker)
+    with serve(loop, tmp_path / "s"):
+        pass
+    assert writable == [True]
 
 
 def test_a_killed_daemons_socket_is_replaced_and_nothing_is_left_behind(loop, tmp_path):
