@@ -9,7 +9,7 @@ LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 
 
 GUEST_PACKAGES := qemu-system-x86 busybox-static kmod debian-archive-keyring libgomp1 procps \
 	e2fsprogs systemd redis-server sqlite3
-TEST_PACKAGES := chromium dbus curl file linux-perf init-system-helpers python3-venv
+TEST_PACKAGES := chromium dbus curl file linux-perf trace-cmd init-system-helpers python3-venv
 BENCH_PACKAGES := default-jdk-headless nodejs oomd
 
 .PHONY: demo demo-live test lint test-host test-live test-systemd test-smoke \
@@ -58,6 +58,7 @@ bench: test-tools
 
 bench-wide: test-tools
 	$(DEV)/python -m bench.commands
+	$(DEV)/python -m bench.tracers
 	$(DEV)/python -m bench.training
 	$(DEV)/python -m bench.coarse
 	$(GUEST) --memory 6144 -- python -m bench.scale

@@ -1,6 +1,5 @@
 """Every offline command and API route, against a peer: python -m bench.commands [TABLE...]"""
 
-import gzip
 import json
 import socket
 import sys
@@ -20,7 +19,6 @@ from bench.reading import Cost, cost_of, reading
 from damond.api.server import serve
 from damond.api.status import HEAT_BINS, Heat, Status, TargetStatus
 from damond.traces.snapshot import Snapshot
-from damond.traces.tools import TOOLS
 from damond.units import format_count
 from damond_policy.arrays import Floats
 from damond_policy.features import NAMES
@@ -31,8 +29,6 @@ SNAPSHOTS, REGIONS = 900, 200
 LOG_BYTES = 1 << 30
 TARGETS = (1, 200)
 
-_PERF_DATA = Path(__file__).parents[1] / "tests/traces/data/two-kdamonds.perf.data.gz"
-_PERF_ROWS = 468
 _SCAN = "import json, sys\nfor line in open(sys.argv[1], 'rb'): json.loads(line)"
 
 Command = list[str | Path]
@@ -215,20 +211,13 @@ def formats(folder: Path) -> Iterator[Row]:
         yield _growth(name, peer_s, *costs)
 
 
-def perf_data(folder: Path) -> Iterator[Row]:
-    yield "Format", "Times `perf script`"
-    path = traces.save(folder / "perf.data", [gzip.decompress(_PERF_DATA.read_bytes())])
-    peer_s = _least_s([*TOOLS[0].command, path])
-    yield f"`perf.data` of {_PERF_ROWS} rows", _least_s(reading(path, _PERF_ROWS)) / peer_s
-
-
 def _print(row: Row) -> None:
     cells = (each if isinstance(each, str) else f"{float(f'{each:.2g}'):g}" for each in row)
     print("|", " | ".join(cells), "|", flush=True)
 
 
 def main() -> None:
-    every = (start_up, clients, routes, why, trace_commands, formats, perf_data)
+    every = (start_up, clients, routes, why, trace_commands, formats)
     tables = {table.__name__: table for table in every}
     for name in sys.argv[1:] or tables:
         print(f"\n{name}\n")

@@ -200,6 +200,12 @@ class Trace:
     def _why_empty(self) -> str:
         if self._remarks.sentences() or self.format in ("recording", "damo JSON", "damo binary"):
             return "it has no whole snapshot."
+        if self.format in (tool.format for tool in TOOLS):
+            # trace-cmd prints nothing for a file that is cut off, and exits with 0.
+            return (
+                f"this {self.format} file gave no damon_aggregated events. It is cut off, or was "
+                "recorded without that event, or while DAMON wasn't running."
+            )
         if _UTF16.match(self._head):
             return (
                 "it looks like UTF-16 without a byte order mark. Convert it with: "

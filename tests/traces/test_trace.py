@@ -13,6 +13,7 @@ from damond.traces import open_trace
 from damond_policy.errors import InputError
 
 PERF_GZ = (Path(__file__).parent / "data/two-kdamonds.perf.data.gz").read_bytes()
+DAT_GZ = (Path(__file__).parent / "data/one-kdamond.trace.dat.gz").read_bytes()
 TEXT = b"".join(as_text(synthetic(3, 4)))
 
 
@@ -87,7 +88,17 @@ def test_perf_s_complaint_is_passed_on(read):
         read(gzip.decompress(PERF_GZ)[:5000])
 
 
-@pytest.mark.parametrize(("data", "tool"), [(PERF_GZ, "perf"), (b"\x17\x08Dtracing7", "trace-cmd")])
+def test_trace_dat_is_read_through_trace_cmd(read):
+    trace = read(DAT_GZ).trace
+    assert (trace.format, trace.snapshots, trace.rows) == ("trace.dat", 8, 246)
+
+
+def test_a_trace_dat_that_is_cut_off_is_refused_as_such(read):
+    with pytest.raises(InputError, match=r"trace\.dat file gave no .* cut off"):
+        read(gzip.decompress(DAT_GZ)[:-2000])
+
+
+@pytest.mark.parametrize(("data", "tool"), [(PERF_GZ, "perf"), (DAT_GZ, "trace-cmd")])
 def test_a_missing_tool_is_named(read, monkeypatch, tmp_path, data, tool):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(InputError, match=f"needs {tool}. Install"):
