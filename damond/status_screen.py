@@ -26,7 +26,7 @@ def _strip(label: str, shares: Sequence[float], colour: str) -> Text:
 
 
 def _table(targets: list[TargetStatus]) -> Table:
-    numbers = (Column(heading, justify="right", no_wrap=True) for heading in _HEADINGS)
+    numbers = (Column(heading, justify="right") for heading in _HEADINGS)
     table = Table("target", "state", *numbers, box=None, pad_edge=False)
     for target in targets:
         budgeted = target.save_share is None
@@ -54,6 +54,9 @@ class Screen:
         self._past: deque[Status] = deque(maxlen=_MAX_PAST_ROWS)
 
     def frame(self, status: Status, height: int) -> Group:
+        # Ages are in uptime, which begins again with each daemon.
+        if self._past and self._past[-1].pid != status.pid:
+            self._past.clear()
         if not self._past or self._past[-1].unix_time_s != status.unix_time_s:
             self._past.append(status)
         targets = sorted(status.select(self._only), key=lambda target: -target.watched_bytes)

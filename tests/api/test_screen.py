@@ -1,0 +1,27 @@
+"""The frames of `damond top`."""
+
+import re
+
+from msgspec.structs import replace
+from rich.console import Console
+
+from damond.status_screen import Screen
+
+
+def drawn(screen, status, width=80):
+    console = Console(width=width)
+    with console.capture() as capture:
+        console.print(screen.frame(status, 24))
+    return capture.get()
+
+
+def test_the_past_begins_again_with_a_restarted_daemon(loop):
+    screen, first = Screen("db", cropped=True), loop.status()
+    for time_s, pid, uptime_s in ((0, 1, 60), (1, 1, 61), (9, 2, 3), (11, 2, 5)):
+        text = drawn(screen, replace(first, unix_time_s=time_s, pid=pid, uptime_s=uptime_s))
+    assert [line.split()[0] for line in text.splitlines() if " ago " in line] == ["2s"]
+
+
+def test_a_narrow_table_keeps_the_targets_name_and_state(loop):
+    text = drawn(Screen("db", cropped=True), loop.status(), width=45)
+    assert re.search(r"^db +act", text, re.MULTILINE)
