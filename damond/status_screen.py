@@ -32,16 +32,20 @@ def _table(targets: list[TargetStatus]) -> Table:
         budgeted = target.save_share is None
         over = budgeted and (target.stall_share or 0) > target.stall_budget_share
         auc = "-" if target.model.auc is None else f"{target.model.auc:.3f}"
-        table.add_row(
+        cells = (
             Text(printable(target.name)),
-            state_text(target),
-            "-" if target.dry_run else format_size(target.saved_bytes),
-            format_size(target.watched_bytes),
+            Text(state_text(target)),
+            Text("-" if target.dry_run else format_size(target.saved_bytes)),
+            Text(format_size(target.watched_bytes)),
             Text(stall_text(target), "bold red" if over else ""),
-            format_share(target.stall_budget_share) if budgeted else "-",
-            hit_text(target),
-            "idle age" if target.model.by_idle_age else auc,
+            Text(format_share(target.stall_budget_share) if budgeted else "-"),
+            Text(hit_text(target)),
+            Text("idle age" if target.model.by_idle_age else auc),
         )
+        # Columns may shrink, but the heatmaps' height counts on one line for each target.
+        for cell in cells:
+            cell.no_wrap = True
+        table.add_row(*cells)
     return table
 
 
@@ -55,7 +59,8 @@ class Screen:
 
     def frame(self, status: Status, height: int) -> Group:
         # Ages are in uptime, which begins again with each daemon.
-        if self._past and self._past[-1].pid != status.pid:
+        last = self._past[-1] if self._past else status
+        if status.pid != last.pid or status.uptime_s < last.uptime_s:
             self._past.clear()
         if not self._past or self._past[-1].unix_time_s != status.unix_time_s:
             self._past.append(status)

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from msgspec.structs import replace
 from rich.console import Console
 
@@ -15,13 +16,14 @@ def drawn(screen, status, width=80):
     return capture.get()
 
 
-def test_the_past_begins_again_with_a_restarted_daemon(loop):
+@pytest.mark.parametrize(("new_pid", "lasted_s"), [(1, 60), (2, 1)])
+def test_the_past_begins_again_with_a_restarted_daemon(loop, new_pid, lasted_s):
     screen, first = Screen("db", cropped=True), loop.status()
-    for time_s, pid, uptime_s in ((0, 1, 60), (1, 1, 61), (9, 2, 3), (11, 2, 5)):
+    for time_s, pid, uptime_s in ((0, 1, lasted_s), (9, new_pid, 3), (11, new_pid, 5)):
         text = drawn(screen, replace(first, unix_time_s=time_s, pid=pid, uptime_s=uptime_s))
     assert [line.split()[0] for line in text.splitlines() if " ago " in line] == ["2s"]
 
 
-def test_a_narrow_table_keeps_the_targets_name_and_state(loop):
+def test_a_narrow_table_keeps_the_targets_name_and_state_in_one_line(loop):
     text = drawn(Screen("db", cropped=True), loop.status(), width=45)
-    assert re.search(r"^db +act", text, re.MULTILINE)
+    assert re.search(r"^db +act.*\n\ndb: low", text, re.MULTILINE)
