@@ -59,6 +59,8 @@ class Client:
             problem = "damond is not running there. Start it with: systemctl start damond"
         except PermissionError:
             problem = "permission denied. Run this as root."
+        except ConnectionError:
+            problem = "damond hung up without an answer. It may be stopping or restarting."
         except TimeoutError:
             problem = f"no answer in {TIMEOUT_S} s. To stop the daemon: systemctl stop damond"
         except OSError as error:

@@ -53,7 +53,8 @@ class Process:
         self.require_alive()
 
     def _own(self, descriptor: int) -> int:
-        weakref.finalize(self, os.close, descriptor)
+        # At exit, the scout or the mover may still be using it.
+        weakref.finalize(self, os.close, descriptor).atexit = False
         return descriptor
 
     def _gone(self) -> ProcessLookupError:

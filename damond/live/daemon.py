@@ -113,6 +113,8 @@ class Daemon:
             stack.enter_context(closing(SwapinDelays())),
         )
         self._front = Front(self._services, models[config.defaults.model])
+        # The API takes controls until it has closed, which is after `_stop`.
+        stack.callback(journal.catch_up)
         stack.enter_context(serve(self._front, config.socket, config.metrics_address))
         stack.callback(self._stop)
         self._adopt(config, targets, models, warnings)

@@ -2,9 +2,11 @@
 
 import os
 import pty
+import socket
 import subprocess
 import sys
 import termios
+from threading import Thread
 
 import pytest
 from msgspec.structs import replace
@@ -92,10 +94,21 @@ def test_a_daemon_that_is_not_running_is_said_to_be_so(tmp_path):
     assert "not running" in str(result.exception)
 
 
+def test_a_daemon_that_hangs_up_is_said_to_have(tmp_path):
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(tmp_path / "s"))
+        listener.listen()
+        Thread(target=lambda: listener.accept()[0].close(), daemon=True).start()
+        result = CliRunner().invoke(app, ["status", "--socket", str(tmp_path / "s")])
+    assert "hung up" in str(result.exception)
+
+
 def test_top_draws_a_heatmap_and_q_leaves_the_terminal_as_it_was(path):
     ours, theirs = pty.openpty()
     before = termios.tcgetattr(theirs)
     command = [sys.executable, "-m", "damond", "top", "db", "--socket", path]
+    # Further frames would fill the terminal, which nothing reads, and block it.
+    command += ["--interval", "1h"]
     environment = os.environ | {"TERM": "xterm", "PYTHONUTF8": "1"}
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, env=environment) as top:
         screen = b""

@@ -4,12 +4,14 @@ import random
 import shutil
 import signal
 import time
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
 import pytest
 
 from damond.kernel.ownership import KDAMONDS, store
+from damond_policy.errors import DamondError
 from tests.live.daemon.rig import MIB, START_S, damond, kdamonds, until
 
 
@@ -39,6 +41,18 @@ def test_history_and_a_pause_survive_a_restart_and_damaged_state_is_set_aside(ri
     until(lambda: len(daemon.lines(event="state_refused")) == 2)
     assert daemon.status().paused
     assert puppet.damaged() == []
+
+
+def test_a_pause_that_is_accepted_during_a_stop_is_in_the_audit_log(rig):
+    daemon, accepted = rig.daemon({"one": {"pid": rig.puppet(data=8).pid}}).start(), 0
+    until(lambda: daemon.target().cells)
+    daemon.process.terminate()
+    with suppress(DamondError):
+        while True:
+            daemon.control("pause")
+            accepted += 1
+    assert daemon.process.wait(60) == 0
+    assert len(daemon.lines(event="paused")) >= accepted
 
 
 def test_after_kill_9_at_random_moments_the_next_damond_takes_over(rig):
