@@ -39,6 +39,11 @@ def allocate(name, mib, shared=False, locked=False, stride_mib=1):
     return region.address
 
 
+def refuse_new_huge_pages(name):
+    """The ones that it has stay."""
+    regions[name].map.madvise(mmap.MADV_NOHUGEPAGE)
+
+
 def free(name):
     regions.pop(name).map.close()
 

@@ -129,6 +129,8 @@ def test_processes_are_found_by_name_and_unit_but_damond_never_finds_itself(rig,
 @pytest.mark.smoke
 def test_restore_brings_all_back_unseen_by_the_history_and_resume_starts_again(rig, daemon):
     puppet, recording = rig.puppet(data=16), rig.folder / "recording"
+    # DAMON counts it as an access when khugepaged rebuilds one.
+    puppet.refuse_new_huge_pages("data")
     daemon.reload({"one": {"pid": puppet.pid}}, recording=str(recording))
     until(lambda: puppet.far("data") == 1)
     assert daemon.control("restore").targets[0].state == "restoring"
