@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 from rich.console import Group
@@ -28,24 +29,22 @@ def _strip(label: str, shares: Sequence[float], colour: str) -> Text:
 def _table(targets: list[TargetStatus]) -> Table:
     numbers = (Column(heading, justify="right") for heading in _HEADINGS)
     table = Table("target", "state", *numbers, box=None, pad_edge=False)
+    # Columns may shrink, but the heatmaps' height counts on one line for each target.
+    cell = partial(Text, no_wrap=True)
     for target in targets:
         budgeted = target.save_share is None
         over = budgeted and (target.stall_share or 0) > target.stall_budget_share
         auc = "-" if target.model.auc is None else f"{target.model.auc:.3f}"
-        cells = (
-            Text(printable(target.name)),
-            Text(state_text(target)),
-            Text("-" if target.dry_run else format_size(target.saved_bytes)),
-            Text(format_size(target.watched_bytes)),
-            Text(stall_text(target), "bold red" if over else ""),
-            Text(format_share(target.stall_budget_share) if budgeted else "-"),
-            Text(hit_text(target)),
-            Text("idle age" if target.model.by_idle_age else auc),
+        table.add_row(
+            cell(printable(target.name)),
+            cell(state_text(target)),
+            cell("-" if target.dry_run else format_size(target.saved_bytes)),
+            cell(format_size(target.watched_bytes)),
+            cell(stall_text(target), "bold red" if over else ""),
+            cell(format_share(target.stall_budget_share) if budgeted else "-"),
+            cell(hit_text(target)),
+            cell("idle age" if target.model.by_idle_age else auc),
         )
-        # Columns may shrink, but the heatmaps' height counts on one line for each target.
-        for cell in cells:
-            cell.no_wrap = True
-        table.add_row(*cells)
     return table
 
 
