@@ -6,7 +6,7 @@ import select
 import weakref
 from typing import BinaryIO, NamedTuple
 
-from damond.kernel import files
+from damond.kernel import files, syscalls
 
 # Fields of /proc/PID/stat, counted from the one after the command's name.
 _MINOR_FAULTS, _MAJOR_FAULTS, _START_TIME, _MAPPED, _RESIDENT, _STACK = 7, 9, 19, 20, 21, 25
@@ -38,7 +38,7 @@ class Process:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         try:
-            self.pidfd = self._own(os.pidfd_open(pid))
+            self.pidfd = self._own(syscalls.pidfd_open(pid))
             self._folder = self._own(os.open(f"/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY))
             self.pagemap = self._own(os.open("pagemap", os.O_RDONLY, dir_fd=self._folder))
             self._stat_file = self._own(os.open("stat", os.O_RDONLY, dir_fd=self._folder))

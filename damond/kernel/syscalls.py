@@ -1,0 +1,39 @@
+"""System calls that Python lacks, or has only in builds against a recent C library."""
+
+import ctypes
+import os
+import platform
+
+# Calls since Linux 5.1 have the same number on every architecture but Alpha and MIPS.
+_PIDFD_OPEN, _PROCESS_MADVISE = 434, 440
+# The others are from asm-generic/unistd.h.
+_SET_MEMPOLICY = {"x86_64": 238, "ppc64le": 261, "s390x": 270}.get(platform.machine(), 237)
+
+_syscall = ctypes.CDLL(None, use_errno=True).syscall
+_syscall.restype = ctypes.c_long
+
+
+def _call(*arguments: int) -> int:
+    result: int = _syscall(*map(ctypes.c_long, arguments))
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number))
+    return result
+
+
+def pidfd_open(pid: int) -> int:
+    return _call(_PIDFD_OPEN, pid, 0)
+
+
+def process_madvise(pidfd: int, vectors_address: int, count: int, advice: int) -> int:
+    """Returns the bytes advised, which may be more than were moved."""
+    return _call(_PROCESS_MADVISE, pidfd, vectors_address, count, advice, 0)
+
+
+def set_mempolicy(mode: int, nodes: set[int]) -> None:
+    """Set where the calling thread's page faults take memory from."""
+    words = max(nodes, default=0) // 64 + 1
+    mask = (ctypes.c_uint64 * words)()
+    for node in nodes:
+        mask[node // 64] |= 1 << node % 64
+    _call(_SET_MEMPOLICY, mode, ctypes.addressof(mask), 64 * words + 1)
