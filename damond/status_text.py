@@ -56,9 +56,7 @@ def _saved_text(target: TargetStatus) -> str:
     far, watched = format_size(target.far_bytes), format_size(target.watched_bytes)
     if target.dry_run:
         return f"nothing; {far} of {watched} would be paged out"
-    if target.pool_bytes is None:
-        return f"{far} of {watched}, less its part of the zswap pool, which is not known"
-    saved, pool = format_size(target.saved_bytes), format_size(target.pool_bytes)
+    saved, pool = format_size(target.saved_bytes), format_size(target.pool_bytes or 0)
     return f"{saved} of {watched} ({far} paged out, less {pool} of zswap pool)"
 
 

@@ -23,6 +23,7 @@ def main() -> int:
     add("--memory", dest="memory_mib", type=int, help=f"default {Machine.memory_mib}")
     add("--swap", dest="swap_mib", type=int, help=f"default {Machine.swap_mib}")
     add("--cpus", type=int, help=f"default {Machine.cpus}")
+    add("--nodes", type=int, help="NUMA nodes; the first has all the CPUs")
     add("--output", type=Path, help="the one host folder that the guest can write to")
     add("--timeout", dest="timeout_s", type=float, help="stop the guest after this long")
     add("command", nargs="+")

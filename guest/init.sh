@@ -43,7 +43,7 @@ DAMON_STAT=sys/module/damon_stat/parameters/enabled
 # The host may be a container, whose markers would change what systemd and dpkg do.
 rm -f .dockerenv usr/sbin/policy-rc.d
 if [ -z "$SYSTEMD" ]; then
-    echo "+memory +cpu +pids" > sys/fs/cgroup/cgroup.subtree_control
+    echo "+memory +cpu +cpuset +pids" > sys/fs/cgroup/cgroup.subtree_control
     exec switch_root /new /run/busybox sh /run/guest/session.sh
 fi
 rm -rf etc/systemd/system etc/fstab etc/init.d etc/rc?.d

@@ -37,6 +37,7 @@ class Machine:
     memory_mib: int = 3072
     swap_mib: int = 8192
     cpus: int = 2
+    nodes: int = 1
     systemd: bool = False
     output: Path | None = None
     timeout_s: float | None = None
@@ -137,6 +138,11 @@ class Machine:
             ("-device", "virtio-rng-pci"),
             ("-device", "virtio-serial-pci"),
         ]
+        for node in range(self.nodes if self.nodes > 1 else 0):
+            size = f"size={self.memory_mib // self.nodes}M"
+            cpus = "" if node else f",cpus=0-{self.cpus - 1}"
+            options.append(("-object", f"memory-backend-ram,id=node{node},{size}"))
+            options.append(("-numa", f"node,nodeid={node},memdev=node{node}{cpus}"))
         if self.output:
             path = str(self.output.resolve()).replace(",", ",,")
             options.append(("-virtfs", f"{share},mount_tag=output,path={path}"))

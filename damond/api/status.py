@@ -10,7 +10,7 @@ VERSION = 1
 HEAT_BINS = 64
 
 State = Literal["waiting", "warming_up", "active", "held", "paused", "restoring"]
-"""`waiting`: no process matches. `held`: paging out has stopped, and `why` says why."""
+"""`waiting`: no process matches. `held`: most of it may not be paged out, and `why` says why."""
 
 
 class ModelHealth(Struct, frozen=True, kw_only=True):
@@ -44,15 +44,19 @@ class TargetStatus(Struct, frozen=True, kw_only=True):
     pids: list[int] = []
     cells: int = 0
     watched_bytes: int = 0
-    """Its memory that damond could move, resident or not."""
+    """Its private anonymous memory, resident or not, less what forks share."""
     far_bytes: int = 0
-    """How much of that is paged out; in a dry run, how much would be."""
+    """What has left RAM; in a dry run, what would be paged out."""
     pool_bytes: int | None = None
     """What the paged-out memory takes in the zswap pool."""
     saved_bytes: int = 0
-    """`far_bytes` less `pool_bytes`."""
+    """The RAM that was freed: `far_bytes` less `pool_bytes`. 0 in a dry run."""
     skipped_bytes: dict[str, int] = {}
-    """Memory that can't be moved, by cause: `shared`, `locked`, `hugetlb`."""
+    """Memory that can't be moved, by cause."""
+    held_bytes: int = 0
+    """Idle memory that the stall budget keeps in RAM,"""
+    hold_s: float = 0.0
+    """and how long until the last of it may leave, if it causes no more stalls."""
     stall_share: float | None = None
     """The recent share of wall time that it lost to memory stalls."""
     stall_budget_share: float

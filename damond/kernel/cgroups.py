@@ -2,7 +2,9 @@
 
 import math
 import os
-from functools import lru_cache
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache, lru_cache
 from pathlib import Path
 
 from damond.kernel import files
@@ -11,12 +13,28 @@ from damond.kernel.process import Process
 ROOT = Path("/sys/fs/cgroup")
 
 
-def of(process: Process) -> Path:
-    """The folder of a process's cgroup; the root's if there is no cgroup v2."""
+def of(process: Process) -> Path | None:
+    """The folder of a process's cgroup, or None if it is out of sight. Without v2, the root."""
     for line in process.read("cgroup").split(b"\n"):
         if line.startswith(b"0::/"):
-            return ROOT / os.fsdecode(line[4:])
+            name = os.fsdecode(line[4:])
+            if _mounted_from_our_root() and ".." not in name.split("/"):
+                return ROOT / name
+            return _search(process.identity, name)
     return ROOT
+
+
+@cache
+def _mounted_from_our_root() -> bool:
+    """Paths are relative to our cgroup namespace, but the mount may be of another, the host's."""
+    mounts = (line.split() for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
+    return [b"/", *(mount[3] for mount in mounts if mount[4] == bytes(ROOT))][-1] == b"/"
+
+
+@lru_cache(maxsize=4096)
+def _search(identity: tuple[int, ...], _name: str) -> Path | None:
+    """The name is only part of the key: the answer holds until the process moves."""
+    return next((folder for folder, pids in _listings(ROOT) if identity[0] in pids), None)
 
 
 @lru_cache(maxsize=256)
@@ -35,15 +53,22 @@ def units() -> list[Path]:
     return found
 
 
-def members(cgroup: Path) -> set[int]:
-    """The pids in a cgroup and below it."""
-    pids: set[int] = set()
+def _listings(cgroup: Path) -> Iterator[tuple[Path, set[int]]]:
     for folder, _, _ in os.walk(cgroup):
         try:
-            pids.update(map(int, Path(folder, "cgroup.procs").read_bytes().split()))
+            yield Path(folder), set(map(int, Path(folder, "cgroup.procs").read_bytes().split()))
         except OSError:  # Removed meanwhile, or threaded, in which case its parent lists them.
             continue
-    return pids - {0}  # A process of another pid namespace is listed as 0.
+
+
+def members(cgroup: Path) -> set[int]:
+    """The pids in a cgroup and below it. One of another pid namespace would be listed as 0."""
+    return {pid for _, pids in _listings(cgroup) for pid in pids if pid}
+
+
+def charged(cgroup: Path) -> Path:
+    """The cgroup that accounts for this one's memory: the nearest with that controller."""
+    return next((each for each in lineage(cgroup) if (each / "memory.current").exists()), ROOT)
 
 
 def number(cgroup: Path, name: str, default: float = math.inf) -> float:
@@ -52,11 +77,18 @@ def number(cgroup: Path, name: str, default: float = math.inf) -> float:
     return default if value in (None, "max") else int(value)
 
 
+def memory_stat(cgroup: Path) -> dict[str, int]:
+    return files.counters((files.setting(cgroup / "memory.stat") or "").encode())
+
+
 def clean_cache_bytes(cgroup: Path) -> int:
-    """Page cache that the kernel can drop without waiting for a disk or being missed soon."""
-    stat = files.counters((files.setting(cgroup / "memory.stat") or "").encode())
-    dirty_bytes = stat.get("file_dirty", 0) + stat.get("file_writeback", 0)
-    return max(0, stat.get("inactive_file", 0) - dirty_bytes)
+    """Page cache that the kernel can drop without waiting for a disk.
+
+    Without MGLRU, what was read twice stays "active" until there is pressure, so that counts too.
+    """
+    stat = Counter(memory_stat(cgroup))
+    dirty_bytes = stat["file_dirty"] + stat["file_writeback"]
+    return max(0, stat["inactive_file"] + stat["active_file"] - dirty_bytes)
 
 
 def stalled_s(cgroup: Path) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from damond.kernel import cgroups, files, memory, ownership
+from damond.kernel import cgroups, files, memory, ownership, swap
 from damond.units import format_size
 from damond_policy.errors import DamondError
 
@@ -59,6 +59,12 @@ def _privileges() -> Iterator[Finding]:
         )
 
 
+def _ptrace() -> Iterator[Finding]:
+    if files.setting("/proc/sys/kernel/yama/ptrace_scope") == "3":
+        found = "kernel.yama.ptrace_scope is 3, so damond could never bring memory back"
+        yield Finding("Yama", "moving", found, "Set it to 2 or less in /etc/sysctl.d, and reboot.")
+
+
 def _damon(borrowed: int | None) -> Iterator[Finding]:
     yield _either(
         "kernel",
@@ -92,6 +98,16 @@ def _swap() -> Iterator[Finding]:
         "Add some with: fallocate -l 4G /swapfile && chmod 600 /swapfile && "
         "mkswap /swapfile && swapon /swapfile",
     )
+    if host["SwapTotal"]:
+        exposed = swap.unencrypted_areas()
+        yield _either(
+            "encryption",
+            "best results",
+            not exposed,
+            "swap is encrypted, or in RAM",
+            f"swap is not encrypted ({', '.join(exposed)}), and a few pages may be written to it",
+            "If targets hold secrets, put swap on dm-crypt: see `swap` in crypttab(5).",
+        )
     if not (memory.ZSWAP / "enabled").exists():
         fix = "Boot a kernel with CONFIG_ZSWAP. Debian's cloud kernels lack it."
         yield Finding("zswap", "moving", "this kernel has no zswap", fix)
@@ -112,7 +128,7 @@ def _accounting() -> Iterator[Finding]:
         "best results",
         files.setting("/proc/sys/kernel/task_delayacct") == "1",
         "delay accounting is on",
-        "delay accounting is off, so stalls come from PSI or are estimated",
+        "delay accounting is off, so stalls are estimated from the pages that come back",
         "Turn it on before targets start with: sysctl kernel.task_delayacct=1 (at boot: delayacct)",
     )
     yield _either(
@@ -135,7 +151,7 @@ def _accounting() -> Iterator[Finding]:
 
 def examine(borrowed: int | None = None) -> list[Finding]:
     """Run every check."""
-    return [*_damon(borrowed), *_privileges(), *_swap(), *_accounting()]
+    return [*_damon(borrowed), *_privileges(), *_ptrace(), *_swap(), *_accounting()]
 
 
 def require(borrowed: int | None, *, moving: bool) -> list[str]:

@@ -2,8 +2,10 @@
 
 import ctypes
 import errno
+import math
 import mmap
 import os
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -33,14 +35,17 @@ class _Marker:
     """
 
     def __init__(self) -> None:
+        self._lock = threading.Lock()
         self._page = mmap.mmap(-1, PAGE_BYTES)
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._page))
 
     def touch(self) -> None:
         # DAMON clears the accessed bit without flushing the TLB, so a plain write may not set it.
-        for protection in (0, mmap.PROT_READ | mmap.PROT_WRITE):
-            _libc.mprotect(ctypes.c_void_p(self.address), ctypes.c_size_t(PAGE_BYTES), protection)
-        self._page[0] = 1
+        with self._lock:
+            for protection in (0, mmap.PROT_READ | mmap.PROT_WRITE):
+                where = ctypes.c_void_p(self.address), ctypes.c_size_t(PAGE_BYTES)
+                _libc.mprotect(*where, protection)
+            self._page[0] = 1
         # It sees only pages on an LRU list, and this advice drains the queue for those.
         self._page.madvise(mmap.MADV_WILLNEED)
 
@@ -54,6 +59,7 @@ class Kdamond:
         self._marker = _Marker()
         self._written: list[tuple[int, Ints]] = []
         self._layout: Layout = []
+        self._pid: int | None = None
         _require("fvaddr" in (load(self._context / "avail_operations") or ""), "watch processes")
         most = 2**32 - 1
         for name, value in {
@@ -110,6 +116,7 @@ class Kdamond:
             raise DamondError(
                 f"DAMON did not start: {error.strerror}. Run: damond doctor"
             ) from None
+        self._pid = self.pid()
 
     def _write_targets(self, targets: list[tuple[int, Ints]]) -> None:
         """Write what differs from last time. A running kdamond doesn't look at these files."""
@@ -129,15 +136,26 @@ class Kdamond:
                 files.write(name, spans[region, side])
         self._written = targets
 
+    def mark(self) -> None:
+        """Call it in the midst of each aggregation too.
+
+        As one ends, the kdamond clears accessed bits, the marker's last, and that can undo a touch.
+        """
+        self._marker.touch()
+
+    def aggregations(self) -> float:
+        """No fewer than the kdamond has made since it started: it sleeps once for each sample."""
+        status = files.counters((files.setting(f"/proc/{self._pid}/status") or "").encode())
+        return status.get("voluntary_ctxt_switches", math.nan) * SAMPLE_S / AGGREGATION_S
+
     def await_report(self) -> bool:
         """Block until the current aggregation ends. Returns False if the kdamond has stopped."""
-        self._marker.touch()
+        self.mark()
         try:
             store(self._claim.folder / "state", "update_schemes_tried_regions")
         except OSError:
             if self.running():
                 raise
-        self._marker.touch()
         return self.running()
 
     def read_report(self) -> list[Floats] | None:

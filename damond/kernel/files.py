@@ -7,7 +7,7 @@ from pathlib import Path
 
 PAGE_BYTES = mmap.PAGESIZE
 
-_COUNTER = re.compile(rb"^(\w+):?\s+(\d+)( kB)?$", re.MULTILINE)
+_COUNTER = re.compile(rb"^([\w()]+):?\s+(\d+)( kB)?$", re.MULTILINE)
 
 
 def read(path: str | Path, folder: int | None = None) -> bytes:

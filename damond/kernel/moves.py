@@ -1,56 +1,37 @@
 """The system calls that move another process's pages. None of them changes a page's content."""
 
-import ctypes
 import errno
 import mmap
 import os
-from collections.abc import Iterator
+import resource
 
 import numpy as np
 
-from damond.kernel import ranges
+from damond.kernel import ranges, syscalls
+from damond.kernel.files import PAGE_BYTES
 from damond.kernel.process import Process
 from damond_policy.arrays import Ints
 
-_PROCESS_MADVISE = 440  # The same number on every architecture but Alpha and MIPS.
 _MADV_PAGEOUT = 21
 _MAX_VECTORS = 1024
 # Linux 6.12 writes a whole huge page past zswap to the disk, but splits one advised in part.
 _PART_OF_A_HUGE_PAGE = 1 << 20
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.syscall.restype = _libc.process_vm_readv.restype = ctypes.c_ssize_t
-
-
-def _call(function: "ctypes._NamedFuncPointer", *arguments: int) -> int:
-    result: int = function(*map(ctypes.c_long, arguments))
-    if result < 0:
-        number = ctypes.get_errno()
-        raise OSError(number, os.strerror(number))
-    return result
-
-
-def _vectors(start: Ints, length: Ints) -> Iterator[Ints]:
-    """Arrays of struct iovec, each short enough for one call."""
-    vectors = np.column_stack([start, length]).astype(np.uintp)
-    for first in range(0, len(vectors), _MAX_VECTORS):
-        yield vectors[first : first + _MAX_VECTORS]
-
 
 def _advise(process: Process, spans: Ints, advice: int) -> None:
-    for vectors in _vectors(spans[:, 0], spans[:, 1] - spans[:, 0]):
-        while len(vectors):
-            # The pidfd outlives an exec, after which the addresses would mean something else.
-            process.require_alive()
-            request = (process.pidfd, vectors.ctypes.data, len(vectors), advice, 0)
-            try:
-                advised = _call(_libc.syscall, _PROCESS_MADVISE, *request)
-            except OSError as error:
-                if error.errno not in (errno.ENOMEM, errno.EINVAL):
-                    raise
-                advised = 0
-            # The call stops at a range that has just been unmapped or locked. Go on after it.
-            vectors = vectors[np.searchsorted(np.cumsum(vectors[:, 1]), advised, "right") + 1 :]
+    vectors = np.column_stack([spans[:, 0], spans[:, 1] - spans[:, 0]]).astype(np.uintp)
+    while count := min(len(vectors), _MAX_VECTORS):
+        # The pidfd outlives an exec, after which the addresses would mean something else.
+        process.require_alive()
+        try:
+            advised = syscalls.process_madvise(process.pidfd, vectors.ctypes.data, count, advice)
+        except OSError as error:
+            if error.errno not in (errno.ENOMEM, errno.EINVAL):
+                raise
+            advised = 0
+        # The call stops at a range that has just been unmapped or locked. Go on after it.
+        done = int(np.searchsorted(np.cumsum(vectors[:count, 1]), advised, "right"))
+        vectors = vectors[min(done + 1, count) :]
 
 
 def page_out(process: Process, pages: Ints) -> None:
@@ -64,19 +45,33 @@ def decompress(process: Process, pages: Ints) -> None:
 
 
 def touch(process: Process, pages: Ints) -> None:
-    """Read a byte of each page, which maps it and marks it as used. The bytes are wiped."""
-    sink = np.empty(_MAX_VECTORS, np.uint8)
-    local = np.array([sink.ctypes.data, sink.nbytes], np.uintp)
-    for vectors in _vectors(pages, np.ones_like(pages)):
-        while len(vectors):
-            # This call takes a bare pid, so make sure that it is still the same process.
-            process.require_alive()
-            request = (process.pid, local.ctypes.data, 1, vectors.ctypes.data, len(vectors), 0)
-            try:
-                touched = _call(_libc.process_vm_readv, *request)
-            except OSError as error:
-                if error.errno != errno.EFAULT:
-                    raise
-                touched = 0
-            sink.fill(0)
-            vectors = vectors[touched + 1 :]
+    """Read pages, which maps them and marks them as used. Each overwrites the last, then a wipe.
+
+    `process_vm_readv` would pin them, which gives each process of a fork a copy of its own.
+    """
+    sink = np.empty(PAGE_BYTES, np.uint8)
+    try:
+        for start, end in ranges.from_pages(pages).tolist():
+            while count := min((end - start) // PAGE_BYTES, _MAX_VECTORS):
+                try:
+                    read_bytes = os.preadv(process.memory, [sink.data] * count, start)
+                except OSError as error:
+                    if error.errno != errno.EIO:
+                        raise
+                    read_bytes = 0
+                if not read_bytes:
+                    process.require_alive()
+                # The call stops at a page that has just been unmapped. Go on after it.
+                start += read_bytes or PAGE_BYTES
+    finally:
+        sink.fill(0)
+
+
+def was_in_ram(process: Process, page: Ints) -> bool:
+    """Touch one swapped page, and tell whether it was in the swap cache all along.
+
+    pagemap can't tell. But the fault is counted as this thread's, and is then a minor one.
+    """
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_majflt
+    touch(process, page)
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_majflt == before

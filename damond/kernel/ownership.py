@@ -129,7 +129,7 @@ def _count() -> int:
 def _recorded_claim() -> Claim | None:
     try:
         claim = Claim.model_validate_json(CLAIM_FILE.read_bytes())
-    except (OSError, pydantic.ValidationError):
+    except OSError, pydantic.ValidationError:
         return None
     return claim if claim.version == 1 and claim.boot_id == boot_id() else None
 

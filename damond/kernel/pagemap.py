@@ -49,30 +49,39 @@ def present(flags: Flags) -> Bools:
 
 def movable(flags: Flags) -> Bools:
     """Resident, anonymous and mapped once. MADV_PAGEOUT skips a page that a fork shares."""
-    return _have(flags, PRESENT | EXCLUSIVE, without=FILE)
+    return _have(flags, PRESENT | EXCLUSIVE, without=FILE | USERFAULT)
 
 
 def swapped(flags: Flags) -> Bools:
-    """In swap. Guard and userfaultfd markers look the same, and must not be touched."""
-    return _have(flags, SWAPPED, without=FILE | GUARD | USERFAULT)
+    """In swap or the swap cache. Guard pages would look the same."""
+    return _have(flags, SWAPPED, without=FILE | GUARD)
 
 
 def populated(process: Process, start: int, end: int) -> Iterator[Ints]:
     """Ascending batches of the ranges that are resident or in swap."""
+    return _find(process, start, end, _IS_PRESENT | _IS_SWAPPED, PRESENT | SWAPPED)
+
+
+def absent(process: Process, start: int, end: int) -> Iterator[Ints]:
+    """Ascending batches of the ranges that read as swapped."""
+    return _find(process, start, end, _IS_SWAPPED, SWAPPED)
+
+
+def _find(process: Process, start: int, end: int, categories: int, flags: int) -> Iterator[Ints]:
     try:
-        yield from _scan(process, start, end)
+        yield from _scan(process, start, end, categories)
     except OSError as error:
         if error.errno != errno.ENOTTY:
             raise
-        yield from _read_through(process, start, end)
+        yield from _read_through(process, start, end, flags)
 
 
-def _scan(process: Process, start: int, end: int) -> Iterator[Ints]:
+def _scan(process: Process, start: int, end: int, categories: int) -> Iterator[Ints]:
     """PAGEMAP_SCAN (Linux 6.7) steps over missing page tables, so holes cost nothing."""
     found = np.empty((512, 3), np.int64)
     # struct pm_scan_arg: size, flags, start, end, walk_end, vec, vec_len, max_pages, then the
     # categories that are inverted, required, sufficient and returned.
-    wanted = [_IS_ZERO_PAGE, _IS_ZERO_PAGE, _IS_PRESENT | _IS_SWAPPED, 0]
+    wanted = [_IS_ZERO_PAGE, _IS_ZERO_PAGE, categories, 0]
     while start < end:
         request = np.array(
             [96, 0, start, end, 0, found.ctypes.data, len(found), _PAGES_PER_CALL, *wanted],
@@ -83,8 +92,8 @@ def _scan(process: Process, start: int, end: int) -> Iterator[Ints]:
         yield found[:count, :2].copy()
 
 
-def _read_through(process: Process, start: int, end: int) -> Iterator[Ints]:
+def _read_through(process: Process, start: int, end: int, wanted: int) -> Iterator[Ints]:
     step = _PAGES_PER_CALL * PAGE_BYTES
     for first in range(start, end, step):
         flags = read(process, ranges.from_pairs([(first, min(first + step, end))]))
-        yield ranges.from_pages(first + np.flatnonzero(flags >= SWAPPED) * PAGE_BYTES)
+        yield ranges.from_pages(first + np.flatnonzero(flags & wanted) * PAGE_BYTES)

@@ -4,12 +4,19 @@ import errno
 import os
 import select
 import weakref
+from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
 from damond.kernel import files, syscalls
 
 # Fields of /proc/PID/stat, counted from the one after the command's name.
-_MINOR_FAULTS, _MAJOR_FAULTS, _START_TIME, _MAPPED, _RESIDENT, _STACK = 7, 9, 19, 20, 21, 25
+_MINOR_FAULTS, _MAJOR_FAULTS, _CHILDREN_USER, _CHILDREN_SYSTEM = 7, 9, 13, 14
+_START_TIME, _MAPPED, _RESIDENT, _STACK, _CPU = 19, 20, 21, 25, 36
+_CLOCK_TICK_S = 1 / os.sysconf("SC_CLK_TCK")
+
+
+def _fields(stat: bytes) -> list[bytes]:
+    return stat.rpartition(b")")[2].split()
 
 
 class Activity(NamedTuple):
@@ -19,6 +26,8 @@ class Activity(NamedTuple):
     major_faults: int
     mapped_bytes: int
     resident_pages: int
+    children_cpu_s: float
+    """Of the children that it has waited for."""
 
 
 class Usage(NamedTuple):
@@ -40,15 +49,19 @@ class Process:
         try:
             self.pidfd = self._own(syscalls.pidfd_open(pid))
             self._folder = self._own(os.open(f"/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY))
-            self.pagemap = self._own(os.open("pagemap", os.O_RDONLY, dir_fd=self._folder))
             self._stat_file = self._own(os.open("stat", os.O_RDONLY, dir_fd=self._folder))
+            self.pagemap = self._own(self._open("pagemap"))
         except OSError as error:
             # pidfd_open refuses a thread's id with one or the other, by kernel version.
             if error.errno in (errno.ENOENT, errno.EINVAL):
                 raise self._gone() from None
             raise
-        stat = self._stat()
-        self.identity = (pid, int(stat[_START_TIME]), int(stat[_STACK]))
+        self._memory: int | None = None
+        # Unlike the rest, this takes the right to attach, which Yama can deny even to root.
+        with suppress(PermissionError):
+            self._memory = self._own(self._open("mem"))
+        stack = _fields(self.read("stat"))[_STACK]
+        self.identity = (pid, int(self._stat()[_START_TIME]), int(stack))
         """Differs after a reuse of the pid and, as stacks are placed at random, after an exec."""
         self.require_alive()
 
@@ -59,6 +72,20 @@ class Process:
 
     def _gone(self) -> ProcessLookupError:
         return ProcessLookupError(errno.ESRCH, f"process {self.pid} has exited or exec'd")
+
+    @property
+    def readable(self) -> bool:
+        return self._memory is not None
+
+    @property
+    def memory(self) -> int:
+        """A descriptor of its memory, for reading."""
+        if self._memory is None:
+            raise PermissionError(errno.EPERM, "damond may not read its memory")
+        return self._memory
+
+    def main_thread_exited(self) -> bool:
+        return self._stat()[0] == b"Z"
 
     def exited(self) -> bool:
         poll = select.poll()
@@ -73,23 +100,53 @@ class Process:
         if not self.alive():
             raise self._gone()
 
-    def open(self, name: str) -> BinaryIO:
-        """A file of /proc/PID, unbuffered."""
+    def _open(self, name: str) -> int:
+        """Once the main thread has exited, only the files of another show the address space."""
         try:
-            return os.fdopen(os.open(name, os.O_RDONLY, dir_fd=self._folder), "rb", buffering=0)
+            if self.main_thread_exited():
+                threads = set(os.listdir(f"/proc/self/fd/{self._folder}/task"))  # noqa: PTH208
+                name = f"task/{min(threads - {str(self.pid)}, default='none')}/{name}"
+            return os.open(name, os.O_RDONLY, dir_fd=self._folder)
         except FileNotFoundError:
             raise self._gone() from None
+
+    def open(self, name: str) -> BinaryIO:
+        """A file of /proc/PID, unbuffered."""
+        return os.fdopen(self._open(name), "rb", buffering=0)
 
     def read(self, name: str) -> bytes:
         with self.open(name) as stream:
             return stream.read()
 
     def _stat(self) -> list[bytes]:
-        return os.pread(self._stat_file, 4096, 0).rpartition(b")")[2].split()
+        return _fields(os.pread(self._stat_file, 4096, 0))
 
     def activity(self) -> Activity:
         stat = self._stat()
-        return Activity(*(int(stat[i]) for i in (_MINOR_FAULTS, _MAJOR_FAULTS, _MAPPED, _RESIDENT)))
+        sizes = _fields(self.read("stat")) if stat[0] == b"Z" else stat
+        return Activity(
+            int(stat[_MINOR_FAULTS]),
+            int(stat[_MAJOR_FAULTS]),
+            int(sizes[_MAPPED]),
+            int(sizes[_RESIDENT]),
+            (int(stat[_CHILDREN_USER]) + int(stat[_CHILDREN_SYSTEM])) * _CLOCK_TICK_S,
+        )
+
+    def last_cpu(self) -> int:
+        return int(self._stat()[_CPU])
+
+    def children(self) -> frozenset[int]:
+        """Those of its main thread."""
+        with suppress(FileNotFoundError):
+            listing = files.read(f"task/{self.pid}/children", self._folder)
+            return frozenset(map(int, listing.split()))
+        return frozenset()
+
+    def shares_image_with(self, pid: int) -> bool:
+        """Whether that process is a fork of this one that hasn't exec'd."""
+        with suppress(FileNotFoundError, ProcessLookupError):
+            return int(_fields(files.read(f"/proc/{pid}/stat"))[_STACK]) == self.identity[2]
+        return False
 
     def usage(self) -> Usage:
         status = files.counters(self.read("status"))

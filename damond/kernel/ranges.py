@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from damond.kernel.files import PAGE_BYTES
-from damond_policy.arrays import Ints, count_from
+from damond_policy.arrays import Bools, Ints, count_from
 from damond_policy.cells import Cells
 
 
@@ -41,6 +41,13 @@ def intersection(left: Ints, right: Ints) -> Ints:
     mine, theirs = np.repeat(np.arange(len(left)), counts), count_from(first, counts)
     start = np.maximum(left[mine, 0], right[theirs, 0])
     return np.column_stack([start, np.minimum(left[mine, 1], right[theirs, 1])])
+
+
+def overlap(left: Ints, right: Ints) -> Bools:
+    """For each range on the left, whether it has an address that is on the right too."""
+    first = np.searchsorted(right[:, 1], left[:, 0], side="right")
+    found: Bools = np.searchsorted(right[:, 0], left[:, 1]) > first
+    return found
 
 
 def cut(ranges: Ints, step: int) -> Ints:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from damond.live.journal import Journal
 from damond.live.state import StateFolder, Switches
-from damond_policy.errors import InputError
+from damond_policy.errors import DamondError, InputError
 
 
 class Controls:
@@ -15,6 +15,7 @@ class Controls:
         self.restoring: set[str] = set()
         self._folder, self._journal = folder, journal
         self._lock = threading.Lock()
+        self._unsaved: str | None = None
         try:
             self._switches = folder.load("paused", Switches)
         except InputError as error:
@@ -28,7 +29,10 @@ class Controls:
         switches = self._switches
         return switches.targets.get(target or "", switches.everything)
 
-    def _switch(self, target: str | None, paused: bool, restoring: Iterable[str] = ()) -> None:
+    def _switch(
+        self, target: str | None, paused: bool, note: tuple[str, str], restoring: Iterable[str] = ()
+    ) -> None:
+        """It takes effect in any case, but raises if it would not outlast a restart."""
         with self._lock:
             if target is None:
                 self._switches, self.restoring = Switches(everything=paused), set(restoring)
@@ -36,19 +40,26 @@ class Controls:
                 targets = self._switches.targets | {target: paused}
                 self._switches = Switches(everything=self._switches.everything, targets=targets)
                 self.restoring = self.restoring - {target} | set(restoring)
-            self._folder.save("paused", self._switches)
+            self._journal.note_soon(*note, target)
+            problem = self._unsaved = self._folder.save("paused", self._switches)
+        if problem:
+            raise DamondError(f"{note[0]} for now, but a restart would undo that: {problem}")
+
+    def catch_up(self) -> None:
+        """Try a failed save again."""
+        if self._unsaved:
+            with self._lock:
+                self._unsaved = self._folder.save("paused", self._switches)
 
     def pause(self, target: str | None) -> None:
-        self._switch(target, True)
-        self._journal.note_soon("paused", "paused on request", target)
+        self._switch(target, True, ("paused", "paused on request"))
 
     def resume(self, target: str | None) -> None:
-        self._switch(target, False)
-        self._journal.note_soon("resumed", "resumed on request", target)
+        self._switch(target, False, ("resumed", "resumed on request"))
 
     def restore(self, target: str | None, names: Iterable[str]) -> None:
-        self._switch(target, True, [name for name in names if target in (None, name)])
-        self._journal.note_soon("restoring", "paused, and bringing memory back on request", target)
+        note = "restoring", "paused, and bringing memory back on request"
+        self._switch(target, True, note, [name for name in names if target in (None, name)])
 
     def restored(self, target: str) -> None:
         with self._lock:

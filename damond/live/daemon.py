@@ -79,10 +79,11 @@ class Daemon:
                 target.save(tick.end_s)
             if name in services.controls.restoring:
                 target.continue_restore(tick.end_s, known=name in censuses)
-        self._publish(memory, time.monotonic() - began_s)
+        self._publish(time.monotonic() - began_s)
 
     def _catch_up(self) -> None:
         self._services.journal.catch_up()
+        self._services.controls.catch_up()
         for target in (*self._targets.values(), *self._retired):
             target.log_outcomes()
         self._retired = [target for target in self._retired if not target.tier.idle]
@@ -90,8 +91,8 @@ class Daemon:
             self._tidied_s = time.monotonic()
             footprint.give_back()
 
-    def _publish(self, memory: Memory, tick_s: float = 0.0) -> None:
-        self._front.publish(self._targets, self._watcher, memory, tick_s, self._config_problem)
+    def _publish(self, tick_s: float = 0.0) -> None:
+        self._front.publish(self._targets, self._watcher, tick_s, self._config_problem)
 
     def _start(self, stack: ExitStack) -> None:
         config, targets, models = self._load()
@@ -167,7 +168,7 @@ class Daemon:
         services.recorder.record_to(config.recording)
         self._set_targets(targets, models)
         self._watcher.follow(targets, self._selection.roots(targets, services.folder), config.cells)
-        self._publish(Memory())
+        self._publish()
 
     def _set_targets(self, configs: Sequence[TargetConfig], models: Models) -> None:
         """A target that still selects the same processes keeps what it has learned."""

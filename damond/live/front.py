@@ -8,7 +8,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from damond.api.status import Status, TargetStatus
-from damond.kernel.memory import Memory
 from damond.live.summary import CostMeter, describe
 from damond.live.target import Services, Target
 from damond.live.watcher import Watcher
@@ -32,7 +31,6 @@ class Front:
         self,
         targets: Mapping[str, Target],
         watcher: Watcher,
-        memory: Memory,
         tick_s: float,
         config_problem: str | None,
     ) -> None:
@@ -41,7 +39,7 @@ class Front:
             audit.problem,
             config_problem,
             services.recorder.problem,
-            services.folder.problem,
+            *services.folder.problems.values(),
         )
         self._targets = targets
         self._status = replace(
@@ -55,8 +53,7 @@ class Front:
             audit_log=str(audit.path.absolute()),
             cost=self._meter.read(tick_s, watcher.kdamond_pid),
             targets=[
-                describe(target, name in watcher.layout.targets, memory)
-                for name, target in targets.items()
+                describe(target, name in watcher.layout.targets) for name, target in targets.items()
             ],
         )
 

@@ -9,6 +9,9 @@ from damond.kernel.process import Activity, Process, Usage
 from damond.kernel.stalls import SwapinDelays
 from damond.live.scout import Member
 
+# A child that took less CPU than this has read no memory to speak of.
+MIN_CHILD_CPU_S = 0.02
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -17,10 +20,14 @@ class Sample:
     activity: Activity
     usage: Usage
     delay_s: float
+    children: frozenset[int]
     faulted: bool = False
     swapped_in: bool = False
     """Whether pages may have come back: a major fault, or a fall in the amount in swap."""
     swap_grew: bool = False
+    forked: bool = False
+    """Whether a child that shares its memory began, or came and went unseen."""
+    child_ended: bool = False
 
 
 class Gauges:
@@ -35,28 +42,46 @@ class Gauges:
     def read(self, members: Mapping[int, Member], own_cgroups: Iterable[Path]) -> float:
         """Sample every process. Returns the time that the target stalled since the last call."""
         samples, delay_s = {}, 0.0
+        children = {pid for sample in self.samples.values() for pid in sample.children}
         for member in members.values():
             old = self.samples.get(member.process)
             try:
                 samples[member.process] = new = self._sample(member.process, old)
             except ProcessLookupError:
                 continue
-            delay_s += max(0.0, new.delay_s - old.delay_s) if old else 0.0
+            if old:
+                delay_s += max(0.0, new.delay_s - old.delay_s)
+            elif member.process.pid in children:
+                delay_s += new.delay_s
         self.samples = samples
-        # Both count a wait for zswap. Only PSI counts a wait for a disk, and only in a cgroup.
+        # PSI alone counts a wait for a disk, but only for pages that the kernel thought in use.
         return max(delay_s, self._pressure(set(own_cgroups)))
 
     def _sample(self, process: Process, old: Sample | None) -> Sample:
         process.require_alive()
         activity = process.activity()
         if old is None:
-            return Sample(activity, process.usage(), self._delays.total_s(process.pid))
+            delay_s = self._delays.total_s(process.pid)
+            return Sample(activity, process.usage(), delay_s, process.children())
         if activity == old.activity:
-            return Sample(activity, old.usage, old.delay_s)
+            return Sample(activity, old.usage, old.delay_s, old.children)
         usage, waited = process.usage(), activity.major_faults != old.activity.major_faults
         delay_s = self._delays.total_s(process.pid) if waited else old.delay_s
         growth_bytes = usage.swapped_bytes - old.usage.swapped_bytes
-        return Sample(activity, usage, delay_s, True, waited or growth_bytes < 0, growth_bytes > 0)
+        children = process.children()
+        ended = activity.children_cpu_s - old.activity.children_cpu_s >= MIN_CHILD_CPU_S
+        unseen = ended and old.children <= children
+        return Sample(
+            activity,
+            usage,
+            delay_s,
+            children,
+            faulted=True,
+            swapped_in=waited or growth_bytes < 0,
+            swap_grew=growth_bytes > 0,
+            forked=unseen or any(map(process.shares_image_with, children - old.children)),
+            child_ended=ended or not old.children <= children,
+        )
 
     def _pressure(self, groups: set[Path]) -> float:
         topmost = [each for each in groups if groups.isdisjoint(cgroups.lineage(each)[1:])]

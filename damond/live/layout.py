@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from damond.kernel import ranges
 from damond.kernel.mappings import MIN_BLOCK_BYTES
 from damond.live.scout import Census, Member
 from damond_policy import grid
+from damond_policy.arrays import Floats
 from damond_policy.cells import Cells
 from damond_policy.history import History
 
@@ -24,6 +26,15 @@ class Watched:
 
     cells: Cells
     members: Mapping[int, Member]
+
+    def own_share(self, members: Mapping[int, Member]) -> Floats:
+        """How much of each cell is its process's alone, by these members' surveys."""
+        own_bytes = np.zeros(len(self.cells))
+        for pid, part in self.cells.by_space.items():
+            if pid in members:
+                spans = ranges.of_cells(self.cells.take(part))
+                own_bytes[part] = members[pid].survey.own_bytes_in(spans)
+        return (own_bytes / self.cells.size_bytes).clip(0, 1).astype(np.float32)
 
 
 class Layout:

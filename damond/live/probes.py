@@ -7,8 +7,9 @@ import numpy as np
 
 from damond.kernel import pagemap
 from damond.kernel.files import PAGE_BYTES
-from damond.kernel.pagemap import Flags
+from damond.kernel.pagemap import EXCLUSIVE, Flags
 from damond.kernel.process import Process
+from damond.live.compressibility import BLOCK_BYTES
 from damond_policy.arrays import Bools, Ints
 from damond_policy.cells import Cells
 
@@ -36,8 +37,8 @@ class Probes:
     def take(self, index: Ints) -> Self:
         return type(self)(self.start[index], self.pages[index])
 
-    def read(self, process: Process) -> Flags:
-        """The pagemap flags of cells of one process."""
+    def read(self, process: Process, avoid: Ints) -> Flags:
+        """The pagemap flags of cells of one process. Pages of the blocks to `avoid` can't move."""
         real = self.pages > 0
         spans = np.column_stack([self.start[real], (self.start + self.pages * PAGE_BYTES)[real]])
         found = pagemap.read(process, spans)
@@ -45,6 +46,9 @@ class Probes:
             padded = np.zeros((*self.pages.shape, STRIPE_PAGES), np.uint8)
             padded[np.arange(STRIPE_PAGES) < self.pages[..., None]] = found
             found = padded
+        if len(avoid):
+            stripes = found.reshape(-1, STRIPE_PAGES)
+            stripes[np.isin(self.start.ravel() // BLOCK_BYTES, avoid)] &= ~np.uint8(EXCLUSIVE)
         return found.reshape(-1, PROBE_PAGES)
 
     def addresses(self, chosen: Bools) -> Ints:

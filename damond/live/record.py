@@ -90,9 +90,8 @@ def _watched(
         histories = defaultdict[str, History](History)
         while going(began_s) and not selection.finished(watcher.scout.censuses):
             tick = watcher.next_tick(histories)
-            for name, counts in tick.counts.items():
-                time_s = tick.end_s - origins_s.setdefault(name, tick.end_s)
-                seen = Observation(time_s, tick.covered_s, tick.watched[name].cells, counts)
+            for name in tick.counts:
+                seen = tick.observation(name, origins_s.setdefault(name, tick.end_s))
                 histories[name].observe(seen)
                 yield name, settings[name], seen
 

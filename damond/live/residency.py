@@ -27,6 +27,7 @@ _BUSY: dict[Kind, int] = {
     "prefetch": _COMING,
     "restore": _COMING,
     "refresh": _REFRESHING,
+    "remap": _REFRESHING,
 }
 _CELL = np.dtype(
     [
@@ -43,6 +44,8 @@ _CELL = np.dtype(
         ("own_ended_s", "f8"),
         ("own_witnessed", "?"),  # and whether a real access would show all the same.
         ("unused_bytes", "f4"),  # Prefetched, and not yet accessed.
+        ("read_by_forks", "?"),  # Whether a fork has ever read it while it was in swap,
+        ("fork_began", "?"),  # and whether another began in this tick.
     ]
 )
 
@@ -56,12 +59,14 @@ class Reading:
     far_share: Floats
     returned_share: Floats
     hit_bytes: int
+    refaulted_bytes: int
+    """Seen to have come back. `returned_share` also has what a new fork is expected to read."""
 
 
 class Residency:
     """One target's probed pages. Its size follows the number of cells, not their bytes."""
 
-    def __init__(self, cells: Cells, old: "Residency | None" = None) -> None:
+    def __init__(self, cells: Cells, old: Residency | None = None) -> None:
         self.cells = cells
         self.probes = Probes.over(cells)
         self._pages = self.probes.pages.sum(axis=1).astype(np.float32)
@@ -73,6 +78,8 @@ class Residency:
             # A cell that was cut from one on its way stays busy until that move ends.
             moving = cells.origins(old.cells.take(old.busy))
             self._cell["busy"] = inherit(old._cell["busy"][old.busy], moving, _IDLE)
+            forks = inherit(old._cell["read_by_forks"], cells.origins(old.cells), False)
+            self._cell["read_by_forks"] = forks
             origin = cells.among(old.cells)
             kept, origin = origin >= 0, origin[origin >= 0]
             self._cell[kept] = old._cell[origin]
@@ -81,6 +88,27 @@ class Residency:
     @property
     def busy(self) -> Bools:
         return self._cell["busy"] > _IDLE
+
+    @property
+    def far(self) -> Bools:
+        """Whether enough of each cell reads as swapped to be worth a look."""
+        found: Bools = self._cell["far"] >= MIN_FAR_SHARE * self._pages
+        return found
+
+    def note_fork(self, part: slice) -> None:
+        """DAMON can't see what a child reads, so it is taken to read what earlier ones did."""
+        self._cell["fork_began"][part] = self._cell["read_by_forks"][part]
+
+    def note_read_by_fork(self, move: Move) -> None:
+        """Take in which cells a remap found in RAM.
+
+        A first such read is excused: it neither counts as a use nor holds the memory.
+        """
+        if move.before is None or move.after is None:
+            return
+        found = _count(pagemap.swapped(move.before) & pagemap.present(move.after))
+        read = found >= MIN_BURST * move.probes.pages.sum(axis=1)
+        self._cell["read_by_forks"] |= self.cells.origins(move.cells.take(read)) >= 0
 
     def due(
         self, counts: Floats, faulted: Bools, swapped_in: Bools, stale_s: Floats, most: int
@@ -132,7 +160,9 @@ class Residency:
 
     def forget(self, part: slice | Ints) -> None:
         """What was known of these cells' pages no longer holds."""
+        forks = self._cell["read_by_forks"][part].copy()
         self._cell[part], self._swapped[part], self._spared[part] = 0, False, 0
+        self._cell["read_by_forks"][part] = forks
 
     def begin(self, kind: Kind, index: Ints) -> Ints:
         """Mark cells as queued for a move. Returns the pages that the move is to skip."""
@@ -168,7 +198,7 @@ class Residency:
         if move.kind == "pageout" and not move.error:
             stuck = pagemap.movable(before) & pagemap.movable(after) & (self._spared[index] == 0)
             self._spared[index] += stuck * np.uint8(STUCK_STEPS)
-        elif move.kind != "pageout" and move.moved_bytes:
+        elif move.kind == "remap" or (move.kind != "pageout" and move.moved_bytes):
             self._note_touch(move, index)
         self.absorb(index, after, move.ended_s)
 
@@ -197,18 +227,21 @@ class Residency:
     def close_tick(self, counts: Floats, end_s: float) -> Reading:
         """Weigh DAMON's counts against what the probes have shown since the last tick."""
         cell = self._cell
-        is_far = (cell["far"] > cell["near"]) & (cell["far"] >= MIN_FAR_SHARE * self._pages)
+        is_far = (cell["far"] > cell["near"]) & self.far
         accesses = self._accesses(counts, is_far)
         used = accesses >= MIN_BURST
         near, far = cell["near"] / self._pages, cell["far"] / self._pages
         leaving, coming = cell["busy"] == _LEAVING, cell["busy"] == _COMING
+        returned = np.minimum(cell["returned"] / self._pages, 1)
         reading = Reading(
             accesses,
             near_share=near * ~leaving + far * coming,
             far_share=far * ~coming + near * leaving,
-            returned_share=np.minimum(cell["returned"] / self._pages, 1),
+            returned_share=np.maximum(returned, far * cell["fork_began"]),
             hit_bytes=int(cell["unused_bytes"][used].sum()),
+            refaulted_bytes=int(returned @ self.cells.size_bytes),
         )
+        cell["fork_began"] = False
         cell["unused_bytes"][used] = cell["returned"] = cell["evidence"] = 0
         # On a busy host a report comes later than that, so a touch that has yet to show still may.
         lag_s = REPORT_LAG_S + AGGREGATION_S * (counts == 0)
@@ -226,6 +259,7 @@ class Residency:
         sampled[cell["was_far"] & is_far] = 0
         sampled[touching := cell["busy"] >= _COMING] = 0
         accesses: Floats = np.maximum(sampled, np.minimum(cell["evidence"], 1))
+        accesses = np.maximum(accesses, cell["fork_began"])
         masked = touching | ((cell["own_count"] > 0) & ~cell["own_witnessed"] & (counts > 0))
         accesses[masked & (accesses == 0)] = np.nan
         return accesses

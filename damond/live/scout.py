@@ -4,13 +4,14 @@ import math
 import os
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from damond.config.schema import Kind, TargetConfig
-from damond.kernel import cgroups, mappings, ranges
+from damond.kernel import cgroups, mappings
 from damond.kernel.mappings import Survey
 from damond.kernel.process import Process
 from damond.live.discovery import PRECEDENCE, Host
@@ -24,7 +25,7 @@ MIN_SURVEY_AGE_S, MAX_SURVEY_AGE_S = 4.0, 60.0
 CPU_SHARE = 0.01
 CHANGE_BYTES = 512 << 10
 
-_NOTHING = Survey(ranges.from_pairs([]), Counter())
+_NOTHING = Survey()
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class Member:
     survey_cost_s: float = 0.0
     mapped_bytes: int = 0
     used_bytes: int = 0
+    kin: frozenset[int] = frozenset()
+    """The pids that may have shared its pages when it was surveyed: itself and its forks."""
+    obstacle: str | None = None
+    """Why none of its memory may be paged out."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,10 @@ class Census:
     own_cgroups: frozenset[Path] = frozenset()
     """The cgroups that hold nothing but this target, so that their pressure is its own."""
     problem: str | None = None
+
+    @cached_property
+    def cgroups(self) -> frozenset[Path]:
+        return frozenset(member.cgroup for member in self.members.values())
 
     def among(self, members: Mapping[int, Member]) -> dict[int, Member]:
         """The latest word on those of `members` that still belong to the target."""
@@ -124,17 +133,22 @@ def _census(pids: set[int], old: Census | None, most: int) -> Census:
     members, problem = {}, None
     if len(pids) > most:
         problem = f"only {most} of its {len(pids)} processes are followed"
+    families = defaultdict[int, set[int]](set)
+    known = old.members if old else {}
+    for pid in pids.intersection(known):
+        families[known[pid].process.identity[2]].add(pid)
+    kin = {stack: frozenset(family) for stack, family in families.items()}
     for pid in sorted(pids)[:most]:
-        member = old.members.get(pid) if old else None
+        member = known.get(pid)
         try:
             if member and member.process.alive():
-                members[pid] = _surveyed(member)
+                members[pid] = _surveyed(member, kin[member.process.identity[2]])
             elif member and member.process.exited():
                 continue  # If the pid is in use again, the next round judges its new owner.
             else:
                 # A newcomer waits a round, which spares the grid from short-lived processes.
                 member = Member(Process(pid))
-                members[pid] = member if old else _surveyed(member)
+                members[pid] = member if old else _surveyed(member, frozenset([pid]))
         except ProcessLookupError:
             if member and not member.process.exited():
                 members[pid] = Member(member.process)  # In the middle of an exec.
@@ -144,19 +158,32 @@ def _census(pids: set[int], old: Census | None, most: int) -> Census:
     return Census(members, frozenset(g for g in groups if cgroups.members(g) <= pids), problem)
 
 
-def _surveyed(member: Member) -> Member:
+def _obstacle(process: Process, cgroup: Path | None) -> str | None:
+    if cgroup is None:
+        return "a process's cgroup, and so its limits, can't be seen from damond's cgroup namespace"
+    if not process.readable:
+        return "damond may not read a process's memory, so it could not bring any back"
+    if process.main_thread_exited():
+        return "a process's main thread has exited, and Linux pages out only through that"
+    return None
+
+
+def _surveyed(member: Member, kin: frozenset[int]) -> Member:
     """The member, surveyed again if that is due."""
     process, now_s = member.process, time.monotonic()
     age_s, rest_s = now_s - member.surveyed_s, member.survey_cost_s / CPU_SHARE
-    if (cgroup := cgroups.of(process)) != member.cgroup:
-        member = replace(member, cgroup=cgroup)
+    found = cgroups.of(process)
+    cgroup, obstacle = found or cgroups.ROOT, _obstacle(process, found)
+    if (cgroup, obstacle) != (member.cgroup, member.obstacle):
+        member = replace(member, cgroup=cgroup, obstacle=obstacle)
     if age_s < max(MIN_SURVEY_AGE_S, rest_s):
         return member
     began_s = time.thread_time()
     mapped_bytes, used_bytes = process.activity().mapped_bytes, sum(process.usage())
     change_bytes = abs(mapped_bytes - member.mapped_bytes) + abs(used_bytes - member.used_bytes)
-    if change_bytes < CHANGE_BYTES and age_s < max(MAX_SURVEY_AGE_S, 10 * rest_s):
+    same = change_bytes < CHANGE_BYTES and kin == member.kin
+    if same and age_s < max(MAX_SURVEY_AGE_S, 10 * rest_s):
         return member
-    survey = mappings.survey(process)
+    survey = mappings.survey(process, member.survey.extents)
     cost_s = time.thread_time() - began_s
-    return Member(process, cgroup, survey, now_s, cost_s, mapped_bytes, used_bytes)
+    return Member(process, cgroup, survey, now_s, cost_s, mapped_bytes, used_bytes, kin, obstacle)

@@ -36,7 +36,7 @@ class Selection:
     overrides: dict[str, Any] = field(default_factory=dict)
     """Fields of `TargetConfig`."""
     root: Process | None = None
-    child: "subprocess.Popen[bytes] | None" = None
+    child: subprocess.Popen[bytes] | None = None
 
     def __post_init__(self) -> None:
         if len(self.selector) + bool(self.command) > 1:

@@ -1,6 +1,8 @@
 """What outlasts a restart: learned history, the pause switches, and whom each pid meant."""
 
 import io
+import os
+import threading
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -45,41 +47,53 @@ class HistoryHeader(pydantic.BaseModel):
 
 
 class StateFolder:
-    """Every file is replaced whole, so a crash leaves the old one or the new one."""
+    """Every file is replaced whole and synced, so a power cut leaves the old or the new one."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.problem: str | None = None
+        self.problems: dict[str, str] = {}
+        """By file, until it has been written. It is replaced whole, for other threads to read."""
+        self._lock = threading.Lock()
         self._writer = ThreadPoolExecutor(1, "state")
 
     def close(self) -> None:
         self._writer.shutdown()
 
-    def _write(self, name: str, data: bytes | memoryview) -> None:
-        draft = self.path / f"{name}.new"
+    def _write(self, name: str, data: bytes | memoryview) -> str | None:
+        draft, problem = self.path / f"{name}.new", None
         try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not self.path.is_dir():
+                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                _sync(self.path.parent)
             draft.unlink(missing_ok=True)
             draft.touch(0o600, exist_ok=False)
             draft.write_bytes(data)
+            _sync(draft)
             draft.replace(self.path / name)
-            self.problem = None
+            _sync(self.path)
         except OSError as error:
-            self.problem = f"state can't be saved in {self.path}: {error.strerror}"
+            problem = f"{name} can't be saved in {self.path}: {error.strerror}"
             with suppress(OSError):
                 draft.unlink()
+        self._note(name, problem)
+        return problem
 
-    def save(self, name: str, document: pydantic.BaseModel) -> None:
-        self._write(f"{name}.json", document.model_dump_json().encode())
+    def _note(self, name: str, problem: str | None) -> None:
+        with self._lock:
+            self.problems = {k: v for k, v in (self.problems | {name: problem}).items() if v}
+
+    def save(self, name: str, document: pydantic.BaseModel) -> str | None:
+        """Returns what went wrong, if anything did."""
+        return self._write(f"{name}.json", document.model_dump_json().encode())
 
     def load(self, name: str, kind: type[Document]) -> Document:
         """A saved document, or a blank one if there is none. Raises InputError if it is damaged."""
         path = self.path / f"{name}.json"
         try:
             return kind.model_validate_json(path.read_bytes())
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return kind()
-        except (OSError, pydantic.ValidationError):
+        except OSError, pydantic.ValidationError:
             raise InputError(f"{path} is damaged, or from a newer damond") from None
 
     def save_history(self, target: str, header: HistoryHeader, state: Mapping[str, Any]) -> None:
@@ -116,7 +130,17 @@ class StateFolder:
                     path.unlink()
 
     def remove_history(self, target: str) -> None:
-        self._writer.submit((self.path / f"{target}.history.npz").unlink, missing_ok=True)
+        name = f"{target}.history.npz"
+        self._writer.submit((self.path / name).unlink, missing_ok=True)
+        self._writer.submit(self._note, name, None)
+
+
+def _sync(path: Path) -> None:
+    file = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(file)
+    finally:
+        os.close(file)
 
 
 _DAMAGE = (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)

@@ -1,17 +1,22 @@
 """Filling in the daemon's status."""
 
+import math
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import reduce
+from operator import or_
 
 import numpy as np
 import psutil
 
 from damond.api.status import HEAT_BINS, Cost, Heat, ModelHealth, State, TargetStatus
-from damond.kernel.memory import Memory
+from damond.live.savings import Savings
 from damond.live.target import Target
+from damond.units import format_duration, format_size
 from damond_policy.arrays import Bools, Floats
 from damond_policy.observation import MIN_BURST
+from damond_policy.plan import Plan
 
 COST_WINDOW_S = 10.0
 
@@ -24,46 +29,70 @@ def _heat(accessed: Bools, p_hot: Floats, far: Floats | Bools) -> Heat:
     return Heat(accessed=means[0], p_hot=means[1], far=means[2])
 
 
+def _holds(target: Target, plan: Plan) -> tuple[float, list[str]]:
+    """How much of the target may not be paged out now, and why."""
+    obstacles = {} if target.config.dry_run else target.obstacles
+    reasons, held_bytes = sorted(set(obstacles.values())), plan.held_bytes
+    if target.observation and obstacles:
+        held_bytes += target.observation.own_bytes @ np.isin(plan.cells.space, list(obstacles))
+    if plan.held_bytes:
+        size, wait = format_size(plan.held_bytes), format_duration(math.ceil(plan.hold_s))
+        reasons.append(f"stalls have passed the budget, so {size} stays in RAM for up to {wait}")
+    return held_bytes, reasons
+
+
 def _state(target: Target, watching: bool) -> tuple[State, str | None]:
     """The controls' states are laid over these when the status is asked for."""
+    problem, seen = target.census.problem, target.observation
     if not target.census.members:
-        return "waiting", target.census.problem or "no process matches"
-    if not watching or target.plan is None:
-        return "waiting", target.census.problem or "no private anonymous memory found yet"
-    if target.obstacle and not target.config.dry_run:
-        return "held", target.obstacle
+        return "waiting", problem or "no process matches"
+    if not watching or target.plan is None or seen is None:
+        return "waiting", problem or "no private anonymous memory found yet"
+    held_bytes, reasons = _holds(target, target.plan)
+    why = "; ".join(filter(None, [*reasons, problem])) or None
+    if held_bytes > seen.own_bytes.sum() / 2:
+        return "held", why
     if target.plan.time_s < target.config.settings.warmup_s:
-        return "warming_up", None
+        return "warming_up", why
     if doubt := target.doubt():
         return "held", doubt
-    return "active", target.census.problem
+    return "active", why
 
 
-def describe(target: Target, watching: bool, memory: Memory) -> TargetStatus:
+def _skipped_bytes(target: Target) -> dict[str, int]:
+    surveys = [member.survey for member in target.census.members.values()]
+    skipped = sum((survey.skipped_bytes for survey in surveys), Counter[str]())
+    hugetlb = reduce(or_, (Counter(each.hugetlb_bytes) for each in surveys), Counter[int]())
+    skipped.update(hugetlb=hugetlb.total(), incompressible=target.tier.incompressible_bytes)
+    return +skipped
+
+
+def describe(target: Target, watching: bool) -> TargetStatus:
     """A target as of its last tick. `watching` says whether it has cells now."""
     config, tier, members = target.config, target.tier, target.census.members.values()
     state, why = _state(target, watching)
-    seen, plan = target.observation, target.plan
-    heat, far_bytes, pool_bytes = Heat(), 0, None
-    if watching and seen and plan:
+    seen, plan = target.observation, target.plan if watching else None
+    heat, savings = Heat(), Savings() if config.dry_run else target.savings
+    far_bytes = savings.far_bytes
+    if seen and plan:
         far = seen.feedback.far_share if seen.feedback else target.engine.planner.simulated_tier.far
         heat = _heat(seen.accesses >= MIN_BURST, plan.p_hot, far)
-        far_bytes = int(far @ seen.cells.size_bytes)
-        if seen.feedback:
-            shares = [memory.pool_share(cgroup) for cgroup in tier.cgroups]
-            pool_bytes = int(far_bytes * sum(shares) / len(shares))
+        if config.dry_run:
+            far_bytes = int(far @ seen.own_bytes)
     return TargetStatus(
         name=config.name,
         state=state,
         why=why,
         dry_run=config.dry_run,
         pids=list(target.census.members),
-        cells=len(plan.cells) if watching and plan else 0,
-        watched_bytes=sum(member.survey.size_bytes for member in members),
+        cells=len(plan.cells) if plan else 0,
+        watched_bytes=int(sum(member.survey.own_bytes.sum() for member in members)),
         far_bytes=far_bytes,
-        pool_bytes=pool_bytes,
-        saved_bytes=far_bytes - (pool_bytes or 0),
-        skipped_bytes=dict(sum((m.survey.skipped_bytes for m in members), Counter[str]())),
+        pool_bytes=None if config.dry_run else savings.pool_bytes,
+        saved_bytes=max(savings.far_bytes - savings.pool_bytes, 0),
+        skipped_bytes=_skipped_bytes(target),
+        held_bytes=int(plan.held_bytes) if plan else 0,
+        hold_s=plan.hold_s if plan else 0.0,
         stall_share=target.stall_share if seen and seen.feedback else None,
         stall_budget_share=config.settings.stall_share,
         save_share=config.settings.save_share,

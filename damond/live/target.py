@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from damond.config.schema import TargetConfig
-from damond.kernel.files import PAGE_BYTES
 from damond.kernel.memory import Memory
 from damond.kernel.ownership import boot_id
 from damond.kernel.stalls import SwapinDelays
+from damond.live import savings
 from damond.live.controls import Controls
 from damond.live.journal import Journal
 from damond.live.layout import Watched
@@ -55,10 +53,12 @@ class Target:
         self.watched: Watched | None = None
         self.observation: Observation | None = None
         self.plan: Plan | None = None
-        self.obstacle: str | None = None
-        """Why nothing may be paged out now."""
+        self.obstacles: dict[int, str] = {}
+        """Why nothing of a process may be paged out now, by pid."""
+        self.savings = savings.Savings()
         self.restore_error: str | None = None
         self.stall_share = self.stall_s_total = 0.0
+        self._refaulted_bytes = 0
         self._origin_s: float | None = None
         self._save_at_s = self._restore_at_s = 0.0
         self._retired, self._fresh = False, True
@@ -84,39 +84,39 @@ class Target:
             return "paused"
         if self.config.dry_run:
             return "it is now a dry run"
-        if kind != "pageout":
-            return None
-        making_room = self.plan is not None and self.plan.short_of_room
-        return self.obstacle or self.doubt(making_room)
+        return self.services.journal.audit.problem or self.doubt() if kind == "pageout" else None
 
-    def doubt(self, making_room: bool = False) -> str | None:
+    def doubt(self) -> str | None:
         """Why the engine has stopped paging out, if it has."""
-        planner = self.engine.planner
-        if planner.blind:
-            return "most ticks are missed; give damond more CPU"
-        budgeted = self.config.settings.save_share is None and not making_room
-        return "stalls have passed the budget" if budgeted and planner.stall_budget.spent else None
+        return "most ticks are missed; give damond more CPU" if self.engine.planner.blind else None
 
     def log_outcomes(self) -> None:
         for outcome in self.tier.collect():
             fields = {key: value for key, value in vars(outcome).items() if key != "pending"}
             self.services.journal.audit.event("outcome", target=self.name, **fields)
             if outcome.move == "restore" and self.name in self.services.controls.restoring:
-                self.restore_error = outcome.error
-                if outcome.error is None:
+                self.restore_error = outcome.error or self.census.problem
+                if self.restore_error is None:
                     self.services.controls.restored(self.name)
 
     def observe(self, tick: Tick, census: Census, memory: Memory) -> Observation | None:
         """What this tick shows of the target; None if it wasn't seen."""
         self.census = census
+        seen = self._see(tick, census, memory)
+        samples = self.tier.gauges.samples if seen and seen.feedback else {}
+        if not self.config.dry_run:
+            self.savings = savings.measure(census, samples, memory)
+        return seen
+
+    def _see(self, tick: Tick, census: Census, memory: Memory) -> Observation | None:
         if self.name not in tick.counts or not census.among(tick.watched[self.name].members):
             return None
-        self.watched, counts = tick.watched[self.name], tick.counts[self.name]
+        self.watched = tick.watched[self.name]
         if self._origin_s is None:
             self._origin_s = self._recall(self.watched) or tick.end_s
             self._save_at_s = tick.end_s + FIRST_SAVE_S
         self.tier.lay_over(self.watched, census)
-        seen = Observation(tick.end_s - self._origin_s, tick.covered_s, self.watched.cells, counts)
+        seen = tick.observation(self.name, self._origin_s)
         if not self.config.dry_run:
             seen = self._with_feedback(seen, tick, memory)
         self.observation = seen
@@ -124,26 +124,30 @@ class Target:
 
     def _with_feedback(self, seen: Observation, tick: Tick, memory: Memory) -> Observation:
         share = len(seen.cells) / sum(map(len, tick.counts.values()))
-        probes, refaulted_bytes = int(PROBES_PER_TICK * share) + 1, self.tier.refaulted_bytes
+        probes = int(PROBES_PER_TICK * share) + 1
         accesses, feedback = self.tier.measure(seen.accesses, tick.end_s, memory, probes)
-        # A floor, for a process that started before delay accounting did and has no cgroup.
-        pages = (self.tier.refaulted_bytes - refaulted_bytes) / PAGE_BYTES
-        stall_s = max(feedback.stall_s, pages * self.config.settings.page_cost_s)
+        # A floor, for waits that neither delay accounting nor PSI saw.
+        back_bytes = self.tier.refaulted_bytes - self._refaulted_bytes
+        self._refaulted_bytes += back_bytes
+        stall_s = max(feedback.stall_s, self.config.settings.refault_cost_s(back_bytes))
         self.stall_s_total += stall_s
         self.stall_share += (stall_s - self.stall_share * tick.covered_s) / STALL_MEMORY_S
-        self._set_obstacle(
-            self.services.journal.audit.problem or memory.obstacle(self.tier.cgroups)
+        problem = self.services.journal.audit.problem
+        self._set_obstacles(
+            dict.fromkeys(self.tier.pids, problem) if problem else self.tier.obstacles(memory)
         )
-        allowed = not (self.obstacle or self.services.controls.paused(self.name))
+        paused = self.services.controls.paused(self.name)
+        allowed = not paused and self.tier.unobstructed(self.obstacles)
         feedback = replace(feedback, stall_s=stall_s, may_page_out=allowed)
         return replace(seen, accesses=accesses, feedback=feedback)
 
-    def _set_obstacle(self, obstacle: str | None) -> None:
-        if obstacle and obstacle != self.obstacle:
-            self.services.journal.note("held", f"paging out stops: {obstacle}", self.name)
-        elif self.obstacle and not obstacle:
+    def _set_obstacles(self, obstacles: dict[int, str]) -> None:
+        old, self.obstacles = set(self.obstacles.values()), obstacles
+        for why in sorted(set(obstacles.values()) - old):
+            part = "" if obstacles.keys() >= self.tier.pids else " for part of it"
+            self.services.journal.note("held", f"paging out stops{part}: {why}", self.name)
+        if old and not obstacles:
             self.services.journal.note("released", "paging out resumes", self.name)
-        self.obstacle = obstacle
 
     def decide(self, observation: Observation) -> Plan:
         """The recording gets exactly what the engine does, so that replay decides the same."""
@@ -167,6 +171,9 @@ class Target:
             return
         self.tier.submit("prefetch", plan.prefetch, plan.time_s, self._veto)
         self.tier.submit("refresh", plan.refresh, plan.time_s, self._veto)
+        if not self.obstacles.keys() >= self.tier.pids:
+            allowed = self.tier.unobstructed(self.obstacles)
+            self.tier.remap_stranded(self.savings, allowed, plan.time_s, self._veto)
         if on_record:
             self.tier.submit("pageout", plan.pageout, plan.time_s, self._veto)
 
@@ -175,16 +182,12 @@ class Target:
 
         `known` says that the target's processes have been looked for.
         """
-        members = self.census.members.values()
         untouched = self.config.dry_run and not self.tier.moved_bytes["pageout"]
-        if untouched or (known and not any(member.survey.size_bytes for member in members)):
+        if untouched or (known and not self.census.members and not self.census.problem):
             self.services.controls.restored(self.name)
-        elif self.watched is None or self._origin_s is None:
-            return
         elif self.tier.idle and now_s >= self._restore_at_s:
-            self._restore_at_s = now_s + RESTORE_RETRY_S
-            everything = np.arange(len(self.watched.cells))
-            self.tier.submit("restore", everything, now_s - self._origin_s, self._veto)
+            self._restore_at_s, self.restore_error = now_s + RESTORE_RETRY_S, self.census.problem
+            self.tier.restore(self.census, now_s - (self._origin_s or now_s), self._veto)
 
     def _load_history(self) -> HistoryHeader | None:
         """Before any cells are laid out, so that those of a large target go where they were."""

@@ -1,26 +1,39 @@
 """A target's real far tier: it measures where the memory is, and has it moved."""
 
-from collections import Counter, deque
+import math
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from damond.kernel.memory import Memory
+from damond.kernel.process import Process
 from damond.kernel.stalls import SwapinDelays
+from damond.live.compressibility import BLOCK_BYTES, Incompressible
 from damond.live.gauges import Gauges
 from damond.live.layout import Watched
 from damond.live.mover import STEP_BYTES, Kind, Move, Mover, Veto
 from damond.live.residency import Residency
+from damond.live.savings import Savings
 from damond.live.scout import Census, Member
-from damond_policy.arrays import Floats, Ints
+from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.cells import Cells
-from damond_policy.observation import Feedback
+from damond_policy.observation import Feedback, Room
 
 # Every cell is probed at least this often, to notice what the kernel did quietly.
 SWEEP_S = 20.0
 # A probe's buffer takes 2 KiB a cell.
 CELLS_PER_READ = 256
+# Stranded pages are looked for once they have grown by this much, or this share of what is far.
+MIN_STRANDED_BYTES, MIN_STRANDED_SHARE = 2 << 20, 0.02
+# Those that are found this soon after a child's end are taken to be its doing.
+AFTER_CHILD_S = 60.0
+
+_NONE_KNOWN = Incompressible()
 
 
 @dataclass
@@ -42,11 +55,13 @@ class Tier:
         self.gauges = Gauges(delays)
         self.moved_bytes = Counter[Kind]()
         self.hit_bytes = self.refaulted_bytes = 0
-        self.cgroups: set[Path] = set()
         self._mover = mover
         self._watched = Watched(Cells.uniform(0), {})
         self._members: dict[int, Member] = {}
-        self._own_cgroups = frozenset[Path]()
+        self._census = Census()
+        self._incompressible = WeakKeyDictionary[Process, Incompressible]()
+        self._child_ended_s = WeakKeyDictionary[Process, float]()
+        self._least_stranded_bytes = 0
         self._residency = Residency(self._watched.cells)
         self._done = deque[Move]()
         self._outcomes: dict[tuple[float, Kind], Outcome] = {}
@@ -56,12 +71,17 @@ class Tier:
         """Whether every move has been carried out and collected."""
         return not self._outcomes
 
+    @property
+    def pids(self) -> set[int]:
+        """The processes that have cells."""
+        return set(self._members)
+
     def collect(self) -> list[Outcome]:
         """Take in the moves that have ended. Returns the outcomes that are now complete."""
         complete = []
         while self._done:
             move = self._done.popleft()
-            self._residency.finish(move)
+            self._take_in(move)
             self.moved_bytes[move.kind] += move.moved_bytes
             outcome = self._outcomes[move.time_s, move.kind]
             outcome.moved_bytes += move.moved_bytes
@@ -73,29 +93,88 @@ class Tier:
             self._residency.release()
         return complete
 
+    def _take_in(self, move: Move) -> None:
+        process = move.member.process
+        self._residency.finish(move)
+        if move.incompressible:
+            known = self._incompressible.setdefault(process, Incompressible())
+            known.add(move.incompressible, move.ended_s)
+        if move.kind == "remap":
+            if move.error:
+                self._least_stranded_bytes = 0
+            if move.began_s - self._child_ended_s.get(process, -math.inf) < AFTER_CHILD_S:
+                self._residency.note_read_by_fork(move)
+                self.refaulted_bytes += move.moved_bytes
+
+    def _avoided(self, process: Process) -> Ints:
+        return self._incompressible.get(process, _NONE_KNOWN).blocks(time.monotonic())
+
+    @property
+    def incompressible_bytes(self) -> int:
+        """What is left alone for that, of the memory that is still there."""
+        total = 0.0
+        for member in self._members.values():
+            if len(start := self._avoided(member.process) * BLOCK_BYTES):
+                spans = np.column_stack([start, start + BLOCK_BYTES])
+                total += float(member.survey.own_bytes_in(spans).sum())
+        return int(total)
+
     def lay_over(self, watched: Watched, census: Census) -> None:
         """Follow the layout. It lags, so it may hold processes that have left the target."""
         if watched is not self._watched:
             self._residency = Residency(watched.cells, self._residency)
             self._watched = watched
-        self._members, self._own_cgroups = census.among(watched.members), census.own_cgroups
-        self.cgroups = {member.cgroup for member in self._members.values()}
+        self._members, self._census = census.among(watched.members), census
+
+    def obstacles(self, memory: Memory) -> dict[int, str]:
+        """Why each process's memory shouldn't be paged out now, for those with a reason."""
+        found = {cgroup: memory.obstacle(cgroup) for cgroup in self._census.cgroups}
+        reasons = {pid: one.obstacle or found[one.cgroup] for pid, one in self._members.items()}
+        return {pid: why for pid, why in reasons.items() if why}
+
+    def unobstructed(self, obstacles: Mapping[int, str]) -> bool | Bools:
+        return ~np.isin(self._watched.cells.space, list(obstacles)) if obstacles else True
+
+    def _rooms(self, memory: Memory) -> tuple[Room, ...]:
+        """Each memory limit, with the processes below it."""
+        pids = defaultdict[Path | None, list[int]](list)
+        free_bytes: dict[Path | None, float] = {}
+        rooms = {cgroup: memory.rooms(cgroup) for cgroup in self._census.cgroups}
+        for pid, member in self._members.items():
+            free_bytes |= rooms[member.cgroup]
+            for limit in rooms[member.cgroup]:
+                pids[limit].append(pid)
+        return tuple(
+            Room(free_bytes[limit], None if len(below) == len(self._members) else tuple(below))
+            for limit, below in pids.items()
+        )
 
     def measure(
         self, counts: Floats, end_s: float, memory: Memory, most_probes: int
     ) -> tuple[Floats, Feedback]:
         """One tick's accesses, with our own taken out and pagemap's put in, and its feedback."""
-        stall_s = self.gauges.read(self._members, self._own_cgroups)
-        room_bytes = memory.room_bytes(self.cgroups)
-        self._probe(counts, end_s, room_bytes < 0, most_probes)
+        stall_s = self.gauges.read(self._census.members, self._census.own_cgroups)
+        rooms = self._rooms(memory)
+        self._probe(counts, end_s, any(room.free_bytes < 0 for room in rooms), most_probes)
         reading = self._residency.close_tick(counts, end_s)
         for pid, part in self._watched.cells.by_space.items():
             if self._watched.members[pid].process not in self.gauges.samples:
                 reading.accesses[part] = np.nan
         self.hit_bytes += reading.hit_bytes
-        self.refaulted_bytes += int(reading.returned_share @ self._watched.cells.size_bytes)
+        self.refaulted_bytes += reading.refaulted_bytes
         shares = (reading.near_share, reading.far_share, reading.returned_share)
-        return reading.accesses, Feedback(*shares, stall_s, room_bytes)
+        return reading.accesses, Feedback(*shares, stall_s, rooms)
+
+    def remap_stranded(
+        self, savings: Savings, allowed: bool | Bools, time_s: float, veto: Veto
+    ) -> None:
+        """Look through the far cells, if more of the swap cache is mapped by nobody."""
+        self._least_stranded_bytes = min(self._least_stranded_bytes, savings.stranded_bytes)
+        enough_bytes = max(MIN_STRANDED_BYTES, MIN_STRANDED_SHARE * savings.far_bytes)
+        looking = any(kind == "remap" for _, kind in self._outcomes)
+        if savings.stranded_bytes - self._least_stranded_bytes >= enough_bytes and not looking:
+            self._least_stranded_bytes = savings.stranded_bytes
+            self.submit("remap", np.flatnonzero(self._residency.far & allowed), time_s, veto)
 
     def _probe(self, counts: Floats, now_s: float, short_of_room: bool, most: int) -> None:
         residency = self._residency
@@ -104,18 +183,23 @@ class Tier:
         turn_s = np.arange(len(counts)) // CELLS_PER_READ + next(iter(self._watched.members))
         stale_s = np.maximum(now_s - (now_s + turn_s) % SWEEP_S, 0)
         for pid, part in self._watched.cells.by_space.items():
-            sample = self.gauges.samples.get(self._watched.members[pid].process)
+            sample = self.gauges.samples.get(process := self._watched.members[pid].process)
             if sample is None:
                 residency.forget(part)
                 stale_s[part] = -1
             elif sample.faulted:
                 faulted[part], swapped_in[part] = True, sample.swapped_in
-                if short_of_room or sample.swap_grew:
+                if short_of_room or sample.swap_grew or sample.forked or sample.child_ended:
                     stale_s[part] = now_s
+                if sample.forked:
+                    residency.note_fork(part)
+                if sample.child_ended:
+                    self._child_ended_s[process] = now_s
         due = residency.due(counts, faulted, swapped_in, stale_s, most)
         for pid, index in self._batches(due, np.ones(len(due), int), CELLS_PER_READ):
+            process = self._watched.members[pid].process
             try:
-                flags = residency.probes.take(index).read(self._watched.members[pid].process)
+                flags = residency.probes.take(index).read(process, self._avoided(process))
             except ProcessLookupError:
                 continue
             residency.absorb(index, flags, now_s)
@@ -133,10 +217,20 @@ class Tier:
         cells, residency = self._watched.cells, self._residency
         index = index[~residency.busy[index]]
         batches = self._batches(index, cells.size_bytes[index], STEP_BYTES)
-        if not (batches := [(pid, run) for pid, run in batches if pid in self._members]):
+        runs = [(self._members[pid], run) for pid, run in batches if pid in self._members]
+        if kind == "restore":
+            # Memory may have left its cells since it was paged out.
+            runs += [(member, index[:0]) for member in self._census.members.values()]
+        if not runs:
             return
-        asked_bytes = sum(int(cells.size_bytes[run].sum()) for _, run in batches)
-        self._outcomes[time_s, kind] = Outcome(time_s, kind, asked_bytes, len(batches))
-        for pid, run in batches:
-            what = (cells.take(run), residency.probes.take(run), residency.begin(kind, run))
-            self._mover.submit(Move(kind, self._members[pid], *what, veto, self._done, time_s))
+        asked_bytes = sum(int(cells.size_bytes[run].sum()) for _, run in runs)
+        self._outcomes[time_s, kind] = Outcome(time_s, kind, asked_bytes, len(runs))
+        for member, run in runs:
+            what = cells.take(run), residency.probes.take(run), residency.begin(kind, run)
+            avoid = self._avoided(member.process)
+            self._mover.submit(Move(kind, member, *what, avoid, veto, self._done, time_s))
+
+    def restore(self, census: Census, time_s: float, veto: Veto) -> None:
+        """Queue the return of all that the target's processes have in swap."""
+        self.lay_over(self._watched, census)
+        self.submit("restore", np.arange(len(self._watched.cells)), time_s, veto)

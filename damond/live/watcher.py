@@ -1,11 +1,11 @@
 """Ticks: DAMON's counts for every target's cells, about once a second."""
 
+import math
 import resource
-import statistics
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
@@ -16,12 +16,14 @@ from damond.kernel import ownership, ranges
 from damond.kernel.damon import AGGREGATION_S, Kdamond
 from damond.kernel.process import Process
 from damond.live.layout import Layout, Watched
-from damond.live.scout import Scout
+from damond.live.scout import Census, Scout
 from damond_policy.arrays import Floats
 from damond_policy.errors import DamondError
 from damond_policy.history import History
+from damond_policy.observation import Observation
 
 IDLE_TICK_S = 0.5
+MARK_EVERY_S = 0.35
 MAX_MISSES_IN_A_ROW = 5
 # Someone who stops the kdamond this often in a minute means it.
 MAX_STOPS_A_MINUTE = 3
@@ -36,6 +38,12 @@ class Tick:
     covered_s: float = 0.0
     watched: Mapping[str, Watched] = field(default_factory=dict)
     counts: Mapping[str, Floats] = field(default_factory=dict)
+    own_shares: Mapping[str, Floats] = field(default_factory=dict)
+
+    def observation(self, name: str, origin_s: float) -> Observation:
+        cells, counts = self.watched[name].cells, self.counts[name]
+        time_s = self.end_s - origin_s
+        return Observation(time_s, self.covered_s, cells, counts, None, self.own_shares[name])
 
 
 class Watcher:
@@ -51,12 +59,12 @@ class Watcher:
         self._kdamond: Kdamond | None = None
         # The kernel keeps no report for a late reader, so the next is awaited during a tick's work.
         self._waiter = ThreadPoolExecutor(1, "damon")
-        self._report: Future[tuple[bool, float]] | None = None
+        self._report: Future[tuple[bool, float, float]] | None = None
         self._must_pin = False
         self._misses_in_a_row = 0
         self._stops_s = deque[float](maxlen=MAX_STOPS_A_MINUTE)
-        self._last_end_s = 0.0
-        self._lengths_s = deque([AGGREGATION_S], maxlen=9)
+        self._last_end_s = self._last_aggregations = 0.0
+        self._own_shares: dict[str, tuple[object, Floats]] = {}
 
     @property
     def holding(self) -> bool:
@@ -75,7 +83,7 @@ class Watcher:
         self, targets: Sequence[TargetConfig], roots: Mapping[str, Process], cells: int
     ) -> None:
         """Watch these targets from now on, with this many cells in all."""
-        # Each process that is followed takes four descriptors.
+        # Each process that is followed takes five descriptors.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(OSError, ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -102,6 +110,8 @@ class Watcher:
         if self.scout.failure:
             raise self.scout.failure
         if self._kdamond and self._report:
+            while wait([self._report], MARK_EVERY_S).not_done:
+                self._kdamond.mark()
             tick = self._collect(self._kdamond, *self._report.result())
         else:
             time.sleep(IDLE_TICK_S)
@@ -111,24 +121,31 @@ class Watcher:
             self._request(self._kdamond, histories)
         return tick
 
-    def _collect(self, kdamond: Kdamond, running: bool, end_s: float) -> Tick:
+    def _collect(self, kdamond: Kdamond, running: bool, end_s: float, made: float) -> Tick:
         gap_s, self._last_end_s = end_s - self._last_end_s, end_s
+        count, self._last_aggregations = aggregations(gap_s, made - self._last_aggregations), made
         report = kdamond.read_report() if running else None
         if report is None:
             self._missed(running, end_s)
             return Tick(end_s)
         self._misses_in_a_row, self.ticks = 0, self.ticks + 1
-        # Intervals count samples, so they stretch on a busy host. A gap much longer than the usual
-        # one holds an aggregation that nobody read.
-        usual_s = statistics.median_low(self._lengths_s)
-        self._lengths_s.append(min(gap_s, 1.9 * AGGREGATION_S))
-        self.missed_ticks += max(0, round(gap_s / usual_s) - 1)
+        self.missed_ticks += count - 1
         parts, watched = iter(report), self.layout.targets
         counts = {
             name: np.concatenate([next(parts) for _ in own.members])
             for name, own in watched.items()
         }
-        return Tick(end_s, gap_s if gap_s < 1.5 * usual_s else usual_s, watched, counts)
+        return Tick(end_s, gap_s / count, watched, counts, self._update_own_shares())
+
+    def _update_own_shares(self) -> dict[str, Floats]:
+        """Surveys are rare, and each array stays the same object between them."""
+        old, self._own_shares, censuses = self._own_shares, {}, self.scout.censuses
+        for name, watched in self.layout.targets.items():
+            members = censuses.get(name, Census()).among(watched.members)
+            basis = watched.cells, [member.surveyed_s for member in members.values()]
+            same = name in old and old[name][0] == basis
+            self._own_shares[name] = old[name] if same else (basis, watched.own_share(members))
+        return {name: share for name, (_, share) in self._own_shares.items()}
 
     def _missed(self, running: bool, now_s: float) -> None:
         self.missed_ticks += 1
@@ -162,6 +179,17 @@ class Watcher:
                 self._must_pin = True
                 return
             self._must_pin, self._last_end_s = False, time.monotonic()
-            self.kdamond_pid = kdamond.pid()
+            self.kdamond_pid, self._last_aggregations = kdamond.pid(), 0.0
         if self.layout.targets:
-            self._report = self._waiter.submit(lambda: (kdamond.await_report(), time.monotonic()))
+            self._report = self._waiter.submit(
+                lambda: (kdamond.await_report(), time.monotonic(), kdamond.aggregations())
+            )
+
+
+def aggregations(gap_s: float, by_sleeps: float) -> int:
+    """How many aggregations ended between two reports. Only the last of them was seen.
+
+    The clock overcounts where a busy host stretches them, and sleeps where DAMON waits for a lock.
+    """
+    by_clock = gap_s / AGGREGATION_S
+    return max(round(by_clock if math.isnan(by_sleeps) else min(by_clock, by_sleeps)), 1)

@@ -11,7 +11,6 @@ from damond.text import printable
 from damond.units import format_duration, format_share, format_size
 from damond_policy.replay.account import WARMUP_SHARE
 from damond_policy.settings import Settings
-from damond_policy.tier import PAGE_BYTES
 
 _WORTH_SAVING = 0.02
 _BETTER, _WORSE = 1.2, 0.9
@@ -152,7 +151,7 @@ def remarks(
         and (overspent or own.stall_share > _USED_UP * settings.stall_share)
         and own.saved_share < figures.policies["oracle"].saved_share / 2
     ):
-        allowed_bytes = 60 * settings.stall_share / settings.page_cost_s * PAGE_BYTES
+        allowed_bytes = 60 * settings.stall_share / settings.refault_cost_s(1)
         found.append(
             f"The stall budget held the saving back: it allows a target "
             f"{format_size(allowed_bytes)} of refaults a minute. Try --stall-budget or --save."

@@ -14,7 +14,7 @@ from damond.traces.stream import CHUNK_BYTES, Stream
 from damond_policy.errors import DamondError, InputError
 
 MAGIC = b"\x89damond\n"
-VERSION = 1
+VERSION = 2
 MAX_FRAME_BYTES = 128 << 20
 # A recording has no end of its own, so it leaves this much of its disk to everyone else.
 SPARE_SHARE, MAX_SPARE_BYTES = 0.05, 1 << 30

@@ -16,7 +16,7 @@ from damond.traces.snapshot import MAX_TIME_S, Remarks, TraceError
 from damond.traces.stream import Stream
 from damond.traces.ticks import Tick
 from damond_policy.cells import Cells
-from damond_policy.observation import Feedback, Observation
+from damond_policy.observation import Feedback, Observation, Room
 from damond_policy.projection import MAX_ADDRESS
 from damond_policy.settings import Settings
 
@@ -27,6 +27,7 @@ _MAX_VALUE = 1e15
 
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=MAX_TIME_S)]
 _FEW = msgspec.Meta(max_length=4096)
+_MANY = msgspec.Meta(max_length=1 << 16)
 _Settings = Annotated[dict[str, bool | int | float | str | None], _FEW]
 
 
@@ -65,6 +66,16 @@ class _Change(msgspec.Struct, array_like=True, tag=1):
     model_checksum: str
 
 
+class _Feedback(msgspec.Struct, array_like=True):
+    near: _Array
+    far: _Array
+    returned: _Array
+    stall_s: float
+    rooms: Annotated[list[tuple[float, tuple[int, ...] | None]], _MANY] | float
+    """Version 1 has one number, for all."""
+    may_page_out: bool | _Array
+
+
 class _Tick(msgspec.Struct, array_like=True, tag=2):
     target: int
     time_s: _Seconds
@@ -72,7 +83,9 @@ class _Tick(msgspec.Struct, array_like=True, tag=2):
     layout: _Array | None
     """Rows of spaces, distances from the cell before, and sizes. Only when it has changed."""
     accesses: _Array
-    feedback: tuple[_Array, _Array, _Array, float, float, bool] | None
+    feedback: _Feedback | None
+    own_share: _Array | None = None
+    """Only when it or the layout has changed. An empty one stands for None. Not in version 1."""
 
 
 class _End(msgspec.Struct, array_like=True, tag=3):
@@ -93,6 +106,7 @@ class _Target:
     state: dict[str, np.ndarray] | None = None
     time_s: float = 0.0
     cells: Cells | None = None
+    own_share: np.ndarray | None = None
     near: _Array | None = None
     far: _Array | None = None
 
@@ -150,26 +164,29 @@ class RecordingWriter:
 
     def write(self, name: str, observation: Observation) -> None:
         target, cells = self._targets[name], observation.cells
-        layout = feedback = None
+        layout = feedback = own_share = None
+        own = observation.own_share
+        if own is not target.own_share or (own is not None and cells is not target.cells):
+            own_share, target.own_share = _Array.of(np.empty(0) if own is None else own), own
         if cells is not target.cells:
             distance = cells.start - np.append(0, cells.end)[:-1]
             layout = _Array.of(np.array([cells.space, distance, cells.size_bytes], np.int64))
             target.cells = cells
         if told := observation.feedback:
             near, far = _Array.of(told.near_share), _Array.of(told.far_share)
-            feedback = (
+            may = told.may_page_out
+            feedback = _Feedback(
                 near.toggled(target.near),
                 far.toggled(target.far),
                 _Array.of(told.returned_share),
                 float(told.stall_s),
-                float(told.room_bytes),
-                bool(told.may_page_out),
+                [(float(room.free_bytes), room.spaces) for room in told.rooms],
+                _Array.of(may) if isinstance(may, np.ndarray) else bool(may),
             )
             target.near, target.far = near, far
         times_s = float(observation.time_s), float(observation.covered_s)
-        self._append(
-            _Tick(target.number, *times_s, layout, _Array.of(observation.accesses), feedback)
-        )
+        accesses = _Array.of(observation.accesses)
+        self._append(_Tick(target.number, *times_s, layout, accesses, feedback, own_share))
 
     def end(self, name: str) -> None:
         """Note that a target has gone."""
@@ -239,7 +256,7 @@ class RecordingReader:
 
     def _tick(self, target: _Target, message: _Tick) -> Tick:
         if message.layout:
-            target.cells = _cells(message.layout)
+            target.cells, target.own_share = _cells(message.layout), None
             _require(
                 sum(len(each.cells or ()) for each in self._targets.values()) <= MAX_RECORDED_CELLS,
                 f"over {MAX_RECORDED_CELLS:,} cells at once",
@@ -247,26 +264,37 @@ class RecordingReader:
         if (cells := target.cells) is None:
             raise ValueError("a tick without cells")
         _require(message.time_s >= target.time_s, "time goes back")
-        feedback = None
-        if message.feedback:
-            near, far, returned, stall_s, room_bytes, may_page_out = message.feedback
-            _require(abs(stall_s) <= _MAX_VALUE and not math.isnan(room_bytes), "not a number")
-            target.near, target.far = near.toggled(target.near), far.toggled(target.far)
-            feedback = Feedback(
-                _shares(target.near, cells),
-                _shares(target.far, cells),
-                _shares(returned, cells),
-                stall_s,
-                room_bytes,
-                may_page_out,
-            )
-        accesses = _per_cell(message.accesses, cells)
-        observation = Observation(message.time_s, message.covered_s, cells, accesses, feedback)
+        if own := message.own_share:
+            target.own_share = _shares(own, cells) if own.data else None
+        observation = Observation(
+            message.time_s,
+            message.covered_s,
+            cells,
+            _per_cell(message.accesses, cells),
+            _feedback(target, message.feedback, cells) if message.feedback else None,
+            target.own_share,
+        )
         state, target.state, target.time_s = target.state, None, message.time_s
         times_s = (message.time_s,)
         return Tick(
             target.name, observation, times_s, target.settings, target.model_checksum, state
         )
+
+
+def _feedback(target: _Target, told: _Feedback, cells: Cells) -> Feedback:
+    rooms = [(told.rooms, None)] if isinstance(told.rooms, float) else told.rooms
+    _require(abs(told.stall_s) <= _MAX_VALUE, "not a number")
+    _require(not any(math.isnan(free_bytes) for free_bytes, _ in rooms), "not a number")
+    target.near, target.far = told.near.toggled(target.near), told.far.toggled(target.far)
+    may = told.may_page_out
+    return Feedback(
+        _shares(target.near, cells),
+        _shares(target.far, cells),
+        _shares(told.returned, cells),
+        told.stall_s,
+        tuple(Room(*room) for room in rooms),
+        _per_cell(may, cells, "b") if isinstance(may, _Array) else may,
+    )
 
 
 def _cells(layout: _Array) -> Cells:
@@ -280,8 +308,8 @@ def _cells(layout: _Array) -> Cells:
     return Cells(space, start, end)
 
 
-def _per_cell(array: _Array, cells: Cells) -> np.ndarray:
-    _require(array.dtype[1] == "f" and array.shape == (len(cells),), "not one value for each cell")
+def _per_cell(array: _Array, cells: Cells, kind: str = "f") -> np.ndarray:
+    _require(array.dtype[1] == kind and array.shape == (len(cells),), "not one value for each cell")
     values = array.values()
     _require(not (np.abs(values) > _MAX_VALUE).any(), "an impossible value")
     return values

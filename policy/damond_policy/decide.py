@@ -13,7 +13,6 @@ from damond_policy.predictor import Prediction
 from damond_policy.rhythm import LONG_AGO_S
 from damond_policy.settings import MAX_HORIZON_S, Settings
 from damond_policy.stateful import Stateful
-from damond_policy.tier import PAGE_BYTES
 
 HYSTERESIS = 2.0
 """A far cell comes back at this many times the risk at which it would have left."""
@@ -22,6 +21,7 @@ HOT = 0.5
 
 LEAD_TICKS = 2.0
 _MIN_NEAR_SHARE, _MIN_FAR_SHARE = 0.1, 0.02
+_MIN_FAR_BYTES = 8 << 10
 _TOP_UP_S = 120.0
 _STRAIGHT_BACK_TICKS = 5
 _REFRESH_S = 4.0
@@ -32,10 +32,19 @@ class Limits:
     """What the budget allows in this tick."""
 
     threshold: float
-    spent: bool
-    """Whether nothing is to be paged out, unless room is short."""
-    lasting_bytes: float
+    """The risk below which a cell is paged out."""
+    prefetch_threshold: float
+    """The chance of use within the horizon above which a cell is brought back."""
+    lasting_bytes: float = math.inf
     """How much may be paged out that isn't expected back within `MAX_HORIZON_S`."""
+    owing_s: Floats | float = 0.0
+    """Per cell: how much longer it must stay because it stalled, even where room is short."""
+    waiting_s: Floats | float = 0.0
+    """Per cell: how much longer it must stay unless room is short."""
+
+
+def prefetch_threshold(threshold: float) -> float:
+    return min(HYSTERESIS * threshold, (1 + threshold) / 2)
 
 
 def _leading(cells: Ints, size_bytes: Floats, budget_bytes: float) -> Ints:
@@ -46,6 +55,14 @@ def _leading(cells: Ints, size_bytes: Floats, budget_bytes: float) -> Ints:
 
 def _by_rising(values: Floats, cells: Ints) -> Ints:
     return cells[values[cells].argsort(kind="stable")]
+
+
+def _within_goal(cells: Ints, near_bytes: Floats, scores: Prediction, limits: Limits) -> Ints:
+    """The cells, lowest risk first, less those that would overshoot the goal for good."""
+    cells = _by_rising(scores.risk, cells)
+    sizes = near_bytes[cells]
+    fits = sizes.cumsum() - sizes / 2 < limits.lasting_bytes
+    return cells[fits | (scores.return_s[cells] < MAX_HORIZON_S)]
 
 
 def _lead_s(return_s: Floats, far_bytes: Floats, tick_s: float, settings: Settings) -> float:
@@ -86,13 +103,24 @@ class Decider(Stateful):
         self.credit_bytes = min(self.credit_bytes + tick_bytes, tick_bytes)
 
         far_bytes, near_bytes = tier.far_share * size_bytes, tier.near_share * size_bytes
-        prefetch, hot_far_bytes = self._prefetch(tier, far_bytes, scores, limits, settings)
+        prefetch, hot_far = self._prefetch(tier, far_bytes, scores, limits, settings)
         self.credit_bytes -= float(far_bytes[prefetch].sum())
         self.out[prefetch] = False
 
-        shortage_bytes = hot_far_bytes - tier.room_bytes
         movable = self._movable(history, tier, settings)
-        pageout = self._pageout(movable, near_bytes, scores, limits, shortage_bytes)
+        cold = movable & (scores.risk < limits.threshold)
+        wait_s = cold * np.maximum(limits.owing_s, limits.waiting_s)
+        pageout = _within_goal(where(cold & (wait_s == 0)), near_bytes, scores, limits)
+        short = np.zeros(len(size_bytes), bool)
+        for room in tier.rooms:
+            hot_bytes = far_bytes[hot_far] @ room.holds(history.cells.space[hot_far])
+            if (shortage_bytes := float(hot_bytes) - room.free_bytes) > 0:
+                short |= (inside := room.holds(history.cells.space))
+                spare = inside & movable & (scores.chance < HOT) & (limits.owing_s == 0)
+                needed = _leading(_by_rising(scores.risk, where(spare)), near_bytes, shortage_bytes)
+                pageout = np.concatenate([needed, pageout[~np.isin(pageout, needed)]])
+        wanted, pageout = len(pageout), _leading(pageout, near_bytes, self.credit_bytes)
+        self.rate_limited = len(pageout) < wanted
         self.credit_bytes -= float(near_bytes[pageout].sum())
         self.out[pageout], self.paged_out_s[pageout], self.returned_share[pageout] = True, now_s, 0
 
@@ -103,11 +131,12 @@ class Decider(Stateful):
         self.protected[protect] = self.protected[prefetch] = True
 
         refresh: Ints = protect[:0]
-        if shortage_bytes > 0:
+        if short.any():
             ageing = (history.idle_s >= _REFRESH_S) & (now_s - self.refreshed_s >= _REFRESH_S)
-            refresh = _leading(where(kept & ageing), near_bytes, tick_bytes)
+            refresh = _leading(where(kept & ageing & short), near_bytes, tick_bytes)
             self.refreshed_s[refresh] = now_s
-        return Choice(np.sort(pageout), np.sort(prefetch), protect, refresh, shortage_bytes > 0)
+        held = float(near_bytes @ (wait_s > 0)), float(wait_s.max(initial=0))
+        return Choice(np.sort(pageout), np.sort(prefetch), protect, refresh, short, *held)
 
     def _back_off(self, history: History, tier: Feedback, settings: Settings) -> None:
         """Hold a cell that came straight back, or never left, for twice as long as last time."""
@@ -128,26 +157,27 @@ class Decider(Stateful):
         scores: Prediction,
         limits: Limits,
         settings: Settings,
-    ) -> tuple[Ints, float]:
-        """The far cells that are due, likeliest first, and the room that the hot ones will need."""
-        history = scores.history
-        threshold = min(HYSTERESIS * limits.threshold, (1 + limits.threshold) / 2)
-        far = (tier.far_share > _MIN_FAR_SHARE) & (far_bytes > 2 * PAGE_BYTES)
+    ) -> tuple[Ints, Ints]:
+        """The far cells that are due, likeliest first, and the hot ones, which will need room."""
+        history, threshold = scores.history, limits.prefetch_threshold
+        far = (tier.far_share > _MIN_FAR_SHARE) & (far_bytes > _MIN_FAR_BYTES)
         lead_s = _lead_s(scores.return_s[far], far_bytes[far], history.tick_s, settings)
         cells = where(far & ((scores.chance > threshold) | (scores.return_s < lead_s)))
         if scores.p_within is None or not len(cells):
-            return cells[:0], 0.0
+            return cells[:0], cells[:0]
         hot = scores.chance[cells] >= HOT
-        hot_bytes = float(far_bytes[cells[hot]].sum())
+        hot_far = cells[hot]
         p_soon = scores.p_within(lead_s, cells)
         due = p_soon > 1 - math.pow(1 - threshold, lead_s / max(settings.horizon_s, history.tick_s))
         # What the kernel took from a protected cell comes straight back.
         due |= hot & self.protected[cells]
         cells = cells[_by_rising(-p_soon, where(due))]
-        cells = cells[far_bytes[cells].cumsum() <= tier.room_bytes]
+        for room in tier.rooms:
+            inside = room.holds(history.cells.space[cells])
+            cells = cells[~inside | ((far_bytes[cells] * inside).cumsum() <= room.free_bytes)]
         cells = _leading(cells, far_bytes, self.credit_bytes)
         self.held_until_s[cells] = history.time_s + lead_s + history.tick_s
-        return cells, hot_bytes
+        return cells, hot_far
 
     def _movable(self, history: History, tier: Feedback, settings: Settings) -> Bools:
         now_s = history.time_s
@@ -160,24 +190,3 @@ class Decider(Stateful):
             & tier.may_page_out
         )
         return movable
-
-    def _pageout(
-        self,
-        movable: Bools,
-        near_bytes: Floats,
-        scores: Prediction,
-        limits: Limits,
-        shortage_bytes: float,
-    ) -> Ints:
-        """The cells below the threshold, and more if the kernel would otherwise choose for us."""
-        below = scores.risk < (0 if limits.spent else limits.threshold)
-        cells = _by_rising(scores.risk, where(movable & below))
-        sizes = near_bytes[cells]
-        fits = sizes.cumsum() - sizes / 2 < limits.lasting_bytes
-        cells = cells[fits | (scores.return_s[cells] < MAX_HORIZON_S)]
-        if shortage_bytes > near_bytes[cells].sum():
-            cells = _by_rising(scores.risk, where(movable & (scores.chance < HOT)))
-            cells = _leading(cells, near_bytes, shortage_bytes)
-        allowed = _leading(cells, near_bytes, self.credit_bytes)
-        self.rate_limited = len(allowed) < len(cells)
-        return allowed

@@ -17,7 +17,9 @@ from damond_policy.predictor import Predictor
 from damond_policy.settings import Settings
 from damond_policy.stateful import Stateful
 
-STATE_VERSION = 1
+STATE_VERSION = 2
+_SINCE_VERSION = {"planner.stall_budget.": 2}
+"""The parts that earlier versions lack. They start blank."""
 
 
 class Engine(Stateful):
@@ -55,15 +57,19 @@ class Engine(Stateful):
 
     def restore(self, state: Mapping[str, Any]) -> None:
         """Continue from what `state()` returned. Raises `InputError`, unchanged, if it can't."""
-        if "version" not in state or not np.array_equal(state["version"], STATE_VERSION):
-            raise InputError(f"the saved history is not of format version {STATE_VERSION}")
+        version = np.asarray(state.get("version")).tolist()
+        if version not in range(1, STATE_VERSION + 1):
+            raise InputError(f"the saved history is not of format version 1 to {STATE_VERSION}")
         layout = np.asarray(state.get("cells", ()))
         if layout.ndim != 2 or len(layout) != 3 or layout.dtype != np.int64:
             raise InputError("the saved history is damaged: it has no cells")
         cells = Cells(*layout)
         blank = Engine(self.model, self.settings)
         blank.step(Observation(0, 0, cells, np.zeros(len(cells), np.float32)))
+        state, later = dict(state), tuple(k for k, v in _SINCE_VERSION.items() if v > version)
         for key, expected in blank.state().items():
+            if key.startswith(later):
+                state[key] = expected
             found = np.asarray(state.get(key))
             if found.shape != expected.shape or found.dtype.kind not in "biuf":
                 raise InputError(f"the saved history is damaged: {key} doesn't fit its cells")

@@ -1,14 +1,28 @@
 """What the engine is told at each tick. It never learns whether that is live or replayed."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from damond_policy.arrays import Bools, Floats
+import numpy as np
+
+from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.cells import Cells
 
 MIN_BURST = 0.25
 """The least `accesses` that counts as a use of the cell. Less is a trickle of single pages."""
+
+
+@dataclass(frozen=True)
+class Room:
+    """How much the processes under one memory limit can grow before the kernel has to reclaim."""
+
+    free_bytes: float
+    """Negative when they are short."""
+    spaces: tuple[int, ...] | None = None
+    """The address spaces under the limit, or None for all."""
+
+    def holds(self, spaces: Ints) -> Bools:
+        return np.ones(len(spaces), bool) if self.spaces is None else np.isin(spaces, self.spaces)
 
 
 @dataclass(frozen=True)
@@ -23,10 +37,9 @@ class Feedback:
     """Per cell, float32: the share that the target itself faulted back since the last tick."""
     stall_s: float = 0.0
     """How long the target stalled on memory since the last tick."""
-    room_bytes: float = math.inf
-    """How much the target can grow before the kernel has to reclaim. Negative when it is short."""
-    may_page_out: bool = True
-    """False while paging out is held back: paused, swap full, zswap off or no audit log."""
+    rooms: tuple[Room, ...] = ()
+    may_page_out: bool | Bools = True
+    """For all cells or for each: false while paging out is held back, as by a pause or full swap."""
 
     @cached_property
     def resident(self) -> Bools:
@@ -50,3 +63,14 @@ class Observation:
     is given in the same unit, so counts may be fractions. damond's own touches are left out.
     """
     feedback: Feedback | None = None
+    own_share: Floats | None = None
+    """Per cell, float32: the share that is in use and that no other process maps. None is all.
+
+    Observations share one array for as long as it stays the same.
+    """
+
+    @property
+    def own_bytes(self) -> Floats | Ints:
+        """Per cell. In its sum, no page counts twice."""
+        sizes = self.cells.size_bytes
+        return sizes if self.own_share is None else sizes * self.own_share

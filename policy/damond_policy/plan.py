@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from damond_policy.arrays import Floats, Ints
+from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.cells import Cells
 
 
@@ -25,7 +25,12 @@ class Choice:
     """Cells whose protection begins now. They need no move."""
     refresh: Ints
     """Resident cells to touch, because memory is short and they are predicted hot."""
-    short_of_room: bool
+    short_of_room: Bools
+    """Per cell: whether it is under a memory limit that leaves too little room."""
+    held_bytes: float
+    """Memory that only the stall budget keeps from being paged out,"""
+    hold_s: float
+    """and how long until the last of it may go."""
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,22 @@
 """From scores to a plan: the half of the engine that holds the budget and knows what is far."""
 
-import math
 from dataclasses import replace
 
+import numpy as np
+
 from damond_policy.arrays import Floats
-from damond_policy.budget import SaveGoal, StallBudget
-from damond_policy.decide import Decider, Limits
+from damond_policy.decide import Decider, Limits, prefetch_threshold
 from damond_policy.observation import Feedback
 from damond_policy.plan import Notice, Plan
 from damond_policy.predictor import Prediction
+from damond_policy.save_goal import SaveGoal
 from damond_policy.settings import Settings
+from damond_policy.stall_budget import LOOSEST, StallBudget
 from damond_policy.stateful import Stateful
 from damond_policy.tier import SimulatedTier
 
-_BLIND, _SEES_AGAIN = 0.5, 0.6
+# Below a half, which is all that kernels before 6.9 show.
+_BLIND, _SEES_AGAIN = 0.4, 0.45
 
 
 class Planner(Stateful):
@@ -31,17 +34,15 @@ class Planner(Stateful):
         """Decide what to move before the next tick."""
         observation = prediction.observation
         if prediction.origin is not None:
-            for part in (self.simulated_tier, self.save_goal, self.decider):
+            for part in (self.simulated_tier, self.stall_budget, self.save_goal, self.decider):
                 part.regrid(prediction.origin)
-        tier = observation.feedback or self.simulated_tier.observe(
-            observation, settings.page_cost_s
-        )
+        tier = observation.feedback or self.simulated_tier.observe(observation, settings)
         sight_notice = self._check_sight(prediction.history.watched_share)
         if self.blind:
             tier = replace(tier, may_page_out=False)
         notice = None
         if settings.save_share is None:
-            limits, notice = self._within_budget(observation.covered_s, tier, settings.stall_share)
+            limits, notice = self._within_budget(prediction, tier, settings)
         else:
             limits = self._toward_goal(prediction, tier, settings.save_share, settings.warmup_s)
         choice = self.decider.decide(prediction, tier, limits, settings)
@@ -68,18 +69,24 @@ class Planner(Stateful):
         return Notice("keeping_time", "paging out resumes: ticks arrive again")
 
     def _within_budget(
-        self, elapsed_s: float, tier: Feedback, share: float
+        self, prediction: Prediction, tier: Feedback, settings: Settings
     ) -> tuple[Limits, Notice | None]:
-        budget = self.stall_budget
+        budget, share = self.stall_budget, settings.stall_share
         was_spent = budget.spent
-        budget.update(elapsed_s, tier.stall_s, share)
-        limits = Limits(budget.threshold, budget.spent, math.inf)
+        owing_s = budget.update(prediction, tier, settings)
+        # A stall is no reason to bring back memory that had no part in it.
+        limits = Limits(
+            budget.threshold(share),
+            prefetch_threshold(LOOSEST),
+            owing_s=owing_s,
+            waiting_s=budget.until_dormant_s(prediction, share),
+        )
         if budget.spent == was_spent:
             return limits, None
         if budget.spent:
-            reason = f"paging out stops: stalls passed the budget of {share * 100:g}%"
+            reason = f"stalls passed the budget of {share * 100:g}%: what stalled stays in RAM"
             return limits, Notice("over_budget", reason)
-        return limits, Notice("within_budget", "paging out resumes: stalls are within the budget")
+        return limits, Notice("within_budget", "stalls are within the budget again")
 
     def _toward_goal(
         self, prediction: Prediction, tier: Feedback, share: float, warmup_s: float
@@ -90,8 +97,9 @@ class Planner(Stateful):
         total_bytes, far_bytes = float(used_bytes.sum()), float((tier.far_share * size_bytes).sum())
         goal.update(prediction, used_bytes)
         warm = total_bytes and history.watched_s.max() > warmup_s + elapsed_s
-        if warm and tier.may_page_out and not self.decider.rate_limited:
+        if warm and np.any(tier.may_page_out) and not self.decider.rate_limited:
             goal.settle(elapsed_s, share, far_bytes / total_bytes)
+        threshold, lasting_bytes = goal.threshold(share), goal.ceiling(share) * total_bytes
         return Limits(
-            goal.threshold(share), share == 0, goal.ceiling(share) * total_bytes - far_bytes
+            threshold if share else 0, prefetch_threshold(threshold), lasting_bytes - far_bytes
         )

@@ -56,6 +56,8 @@ def explain(plan: Plan, model: Model) -> list[Decision]:
     ):
         start, end, p_hot = int(cells.start[run[0]]), int(cells.end[run[-1]]), plan.p_hot[cell]
         why = _why(action, plan, row, effects)
+        if action == "pageout" and plan.short_of_room[cell]:
+            why += ", memory is short"
         decisions.append(
             Decision(
                 action=action,
@@ -107,8 +109,6 @@ def _why(action: str, plan: Plan, row: list[float], effects: list[float]) -> str
         timed = until_s <= max(plan.horizon_s, _SOON_S)
         parts = [idle] if action == "protect" else []
         parts.append(timing if timed else _strongest_sign_of_use(row, effects))
-    if plan.short_of_room and action == "pageout":
-        parts.append("memory is short")
     return ", ".join(parts)
 
 

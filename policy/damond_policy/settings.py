@@ -4,6 +4,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 MIN_HORIZON_S = 2.0
 MAX_HORIZON_S = 600.0
+COST_BYTES = 4096
+"""What `page_cost_s` is the cost of, whatever the host's page size: larger pages take longer."""
 
 
 class Settings(BaseModel):
@@ -42,5 +44,9 @@ class Settings(BaseModel):
     page_cost_s: float = Field(
         default=6e-6,
         gt=0,
-        description="The stall that replay charges for one refaulted 4 KiB page.",
+        description="The least stall that is charged for each refaulted 4 KiB.",
     )
+
+    def refault_cost_s(self, size_bytes: float) -> float:
+        """The nominal stall for faulting this much back."""
+        return float(size_bytes) / COST_BYTES * self.page_cost_s

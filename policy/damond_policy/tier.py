@@ -4,9 +4,8 @@ import numpy as np
 
 from damond_policy.arrays import Floats, Ints
 from damond_policy.observation import MIN_BURST, Feedback, Observation
+from damond_policy.settings import Settings
 from damond_policy.stateful import Stateful
-
-PAGE_BYTES = 4096
 
 
 def returned_share(far: np.ndarray, accesses: Floats) -> Floats:
@@ -22,13 +21,14 @@ class SimulatedTier(Stateful):
         super().__init__()
         self.far = self.per_cell("far", False, bool)
 
-    def observe(self, observation: Observation, page_cost_s: float) -> Feedback:
+    def observe(self, observation: Observation, settings: Settings) -> Feedback:
         """Bring back what was accessed, and report as a real tier would."""
         returned = returned_share(self.far, observation.accesses)
         self.far &= returned < 1
-        far_share = self.far.astype(np.float32)
-        pages = float((returned * observation.cells.size_bytes).sum()) / PAGE_BYTES
-        return Feedback(1 - far_share, far_share, returned, stall_s=pages * page_cost_s)
+        own = np.float32(1) if observation.own_share is None else observation.own_share
+        far_share, returned = self.far * own, returned * own
+        stall_s = settings.refault_cost_s((returned * observation.cells.size_bytes).sum())
+        return Feedback(own - far_share, far_share, returned, stall_s)
 
     def move(self, pageout: Ints, prefetch: Ints) -> None:
         """Carry out one tick's moves."""

@@ -26,6 +26,7 @@ class Block:
     cells: Cells
     origin: Ints | None
     """Where each cell came from, if the block before had another layout."""
+    own_bytes: Floats | Ints
     time_s: Floats
     covered_s: Floats
     accesses: Floats
@@ -69,7 +70,8 @@ class Blocks:
 
     def __init__(self, planners: int, horizon_s: float) -> None:
         self._horizon_s = horizon_s
-        self._cells = Cells.uniform(0)
+        self._first = Observation(0, 0, Cells.uniform(0), np.empty(0, np.float32))
+        """The observation whose layout and sizes the ticks in hand share."""
         self._origin: Ints | None = None
         self._far = np.zeros((planners, 0), bool)
         self._ticks: list[tuple[float, float, Floats, Bools, tuple[float, float]]] = []
@@ -78,9 +80,12 @@ class Blocks:
 
     def add(self, seen: Observation, plans: Sequence[Plan]) -> Iterator[tuple[Block, Future]]:
         """Note a tick, and give the blocks whose futures are now known."""
-        if seen.cells is not self._cells:
+        cells = self._first.cells
+        if seen.cells is not cells or seen.own_share is not self._first.own_share:
             yield from self._close()
-            self._origin, self._cells = seen.cells.origins(self._cells), seen.cells
+            self._first = seen
+        if seen.cells is not cells:
+            self._origin = seen.cells.origins(cells)
             self._far = inherit(self._far, self._origin, False)
         self._far = self._far & ~(seen.accesses >= MIN_BURST)
         for far, plan in zip(self._far, plans, strict=True):
@@ -104,7 +109,8 @@ class Blocks:
             return
         time_s, covered_s, accesses, far, live = map(np.array, zip(*self._ticks, strict=True))
         far = far.swapaxes(0, 1)
-        block = Block(self._cells, self._origin, time_s, covered_s, accesses, far, live)
+        layout = self._first.cells, self._origin, self._first.own_bytes
+        block = Block(*layout, time_s, covered_s, accesses, far, live)
         self._ticks, self._origin = [], None
         quiet = accesses < MIN_BURST
         start_s = np.append(0, covered_s.cumsum())[quiet.argmin(axis=0)]

@@ -9,7 +9,7 @@ import numpy as np
 from damond_policy.arrays import Floats
 from damond_policy.replay import ledger
 from damond_policy.replay.ledger import FAR, REFAULT
-from damond_policy.tier import PAGE_BYTES
+from damond_policy.settings import COST_BYTES
 
 MAX_COUNTED_RATIO = 20.0
 
@@ -100,7 +100,7 @@ class Comparison:
 
     def _outcome(self, sums: Floats) -> Outcome:
         far, refault, pageout, prefetch, wasted = sums.tolist()
-        stall_s = refault / PAGE_BYTES * self._page_cost_s
+        stall_s = refault / COST_BYTES * self._page_cost_s
         return Outcome(
             saved_share=_over(far, self._monitored),
             saved_bytes=round(_over(far, self.scored_s)),

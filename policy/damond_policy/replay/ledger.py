@@ -62,7 +62,7 @@ class _Tables:
     """The terms that all policies share."""
 
     def __init__(self, block: Block) -> None:
-        self.size = block.cells.size_bytes.astype(float)
+        self.size = block.own_bytes.astype(float)
         self.seen = ~np.isnan(block.accesses)
         self.seen_s = self.seen * block.covered_s[:, None]
         self.byte_s = self.seen_s * self.size

@@ -1,17 +1,21 @@
 """A process whose memory does what a test says: a JSON call a line in, a JSON answer a line out."""
 
 import ctypes
+import fcntl
 import json
 import mmap
 import os
 import random
+import struct
 import sys
 import threading
 import time
 import zlib
 
 MIB, PAGE, HUGE_PAGE = 1 << 20, mmap.PAGESIZE, 2 << 20
-MAP_NORESERVE = 0x4000
+MAP_NORESERVE, MREMAP_TO, MPOL_BIND = 0x4000, 3, 2
+EXIT_THREAD, SET_MEMPOLICY, USERFAULTFD = 60, 238, 323
+UFFDIO_REGISTER, UFFDIO_WRITEPROTECT, UFFDIO_POISON, UFFDIO_API = 0, 6, 8, 0x3F
 libc = ctypes.CDLL(None)
 # Each page compresses about four to one.
 FILLING = b"".join(random.randbytes(PAGE // 4).ljust(PAGE, b".") for _ in range(MIB // PAGE))
@@ -19,21 +23,22 @@ regions = {}
 
 
 class Region:
-    def __init__(self, mib, flags, stride_mib):
+    def __init__(self, mib, flags, stride_mib, filling):
+        self.filling = filling
         self.map = mmap.mmap(-1, mib * MIB + HUGE_PAGE, flags)
         base = ctypes.addressof(ctypes.c_char.from_buffer(self.map))
         self.first = -base % HUGE_PAGE
         self.address = base + self.first
         self.offsets = range(self.first, self.first + mib * MIB, stride_mib * MIB)
         for offset in self.offsets:
-            self.map[offset : offset + MIB] = FILLING
-            self.map[offset : offset + 8] = offset.to_bytes(8, "little")
+            self.map[offset : offset + MIB] = filling
+            self.map[offset : offset + 8] = (offset - self.first).to_bytes(8)
 
 
-def allocate(name, mib, shared=False, locked=False, stride_mib=1):
-    """Fill one MiB in every `stride_mib`. Returns the address."""
+def allocate(name, mib, shared=False, locked=False, stride_mib=1, secret=False):
+    """Fill one MiB in every `stride_mib`. A secret doesn't compress. Returns the address."""
     flags = mmap.MAP_SHARED if shared else mmap.MAP_PRIVATE | MAP_NORESERVE
-    region = regions[name] = Region(mib, flags, stride_mib)
+    region = regions[name] = Region(mib, flags, stride_mib, os.urandom(MIB) if secret else FILLING)
     if locked:
         assert libc.mlock(ctypes.c_void_p(region.address), ctypes.c_size_t(mib * MIB)) == 0
     return region.address
@@ -82,28 +87,88 @@ def trickle(name, pages_a_second):
 
 def damaged():
     """The names of the regions whose content is no longer what was written."""
-    expected = zlib.crc32(FILLING[8:])
     return [
         name
         for name, region in regions.items()
         if any(
-            region.map[offset : offset + 8] != offset.to_bytes(8, "little")
-            or zlib.crc32(region.map[offset + 8 : offset + MIB]) != expected
+            region.map[offset : offset + 8] != (offset - region.first).to_bytes(8)
+            or zlib.crc32(region.map[offset + 8 : offset + MIB]) != zlib.crc32(region.filling[8:])
             for offset in region.offsets
         )
     ]
 
 
-def fork(life_s, own_mib=0, rewrite=None):
-    """A child that may add memory or take its own copy of a region, and then sleeps."""
+def fork(life_s, own_mib=0, rewrite=None, read=None):
+    """A child that may add memory, copy a region or read one, and then sleeps."""
     if pid := os.fork():
         return pid
     if own_mib:
         allocate("child", own_mib)
     if rewrite:
         regions[rewrite].map[:] = regions[rewrite].map[:]
+    if read:
+        touch(read)
     time.sleep(life_s)
     os._exit(0)
+
+
+def snapshot(name):
+    """Have a child read a region, as BGSAVE does, and wait for it."""
+    os.waitpid(fork(0, read=name), 0)
+
+
+def _place(name):
+    region = regions[name]
+    return ctypes.c_void_p(region.address), ctypes.c_size_t(len(region.offsets) * MIB)
+
+
+def protect(name, protection):
+    assert libc.mprotect(*_place(name), protection) == 0
+
+
+def relocate(name):
+    """Move a region with mremap. Returns its new address."""
+    old, (address, size) = regions[name], _place(name)
+    regions[name] = new = Region(len(old.offsets), mmap.MAP_PRIVATE, 1, old.filling)
+    libc.mremap.restype = ctypes.c_void_p
+    assert libc.mremap(address, size, size, MREMAP_TO, _place(name)[0]) == new.address
+    return new.address
+
+
+def userfault(name, poison=False):
+    """Write-protect a region, or else fill half of it with entries that only look swapped."""
+    faults, (address, size) = libc.syscall(USERFAULTFD, 0), _place(name)
+
+    def request(number, *words):
+        data = bytearray(struct.pack(f"{len(words)}Q", *words))
+        fcntl.ioctl(faults, 0xC000AA00 | len(data) << 16 | number, data)
+
+    request(UFFDIO_API, 0xAA, 0, 0)
+    request(UFFDIO_REGISTER, address.value, size.value, 1 if poison else 2, 0)
+    if poison:
+        regions[name].map.madvise(mmap.MADV_DONTNEED, regions[name].first, size.value // 2)
+        request(UFFDIO_POISON, address.value, size.value // 2, 0, 0)
+        os.close(faults)
+    else:
+        request(UFFDIO_WRITEPROTECT, address.value, size.value, 1)
+
+
+def bind_to_node(node):
+    mask = ctypes.c_ulong(1 << node)
+    assert libc.syscall(SET_MEMPOLICY, MPOL_BIND, ctypes.byref(mask), ctypes.c_ulong(64)) == 0
+
+
+def fill_page_cache(path, mib):
+    """Read a file three times, which makes its clean pages active."""
+    file = os.open(path, os.O_RDONLY)
+    for offset in [*range(0, mib * MIB, MIB)] * 3:
+        os.pread(file, MIB, offset)
+
+
+def end_main_thread():
+    """Another thread answers this call, and the later ones."""
+    threading.Thread(target=serve).start()
+    libc.syscall(EXIT_THREAD, 0)
 
 
 def storm(duration_s):
@@ -119,8 +184,12 @@ def execute():
     os.execv(sys.executable, sys.orig_argv)
 
 
-if __name__ == "__main__":
+def serve():
     print("null", flush=True)
     for line in sys.stdin:
         function, arguments, options = json.loads(line)
         print(json.dumps(globals()[function](*arguments, **options)), flush=True)
+
+
+if __name__ == "__main__":
+    serve()

@@ -54,6 +54,11 @@ def swapped_pages(pid, address, mib):
     return (np.frombuffer(data, np.uint64) >> np.uint64(62)) == 1
 
 
+def counter(file, key):
+    words = Path(file).read_text().split()
+    return int(words[words.index(key) + 1])
+
+
 class Cgroup:
     def __init__(self, name):
         self.name, self.path = name, CGROUPS / name
@@ -63,8 +68,19 @@ class Cgroup:
         return ["sh", "-c", 'echo $$ > "$0" && exec "$@"', self.path / "cgroup.procs", *command]
 
     def number(self, file, key=None):
-        words = (self.path / file).read_text().split()
-        return int(words[words.index(key) + 1 if key else 0])
+        return counter(self.path / file, key) if key else int((self.path / file).read_text())
+
+    def anonymous_bytes(self):
+        """The RAM that its private memory takes, in any form: mapped, cached or compressed."""
+        stat = partial(self.number, "memory.stat")
+        return self.number("memory.current") - stat("file") - stat("kernel") + stat("zswap")
+
+    def untiered_bytes(self):
+        """What that would be with nothing paged out, each shared page counted once."""
+        threads = (self.path / "cgroup.threads").read_text().split()
+        processes = {counter(f"/proc/{tid}/status", "Tgid:"): tid for tid in threads}
+        rollups = [f"/proc/{tid}/smaps_rollup" for tid in processes.values()]
+        return sum(counter(file, key) for file in rollups for key in ("Pss_Anon:", "SwapPss:")) << 10
 
     def set(self, file, value):
         (self.path / file).write_text(str(value))
@@ -95,6 +111,9 @@ class Puppet:
 
     def allocate(self, name, mib, **options):
         self.regions[name] = (self._call("allocate", name, mib, **options), mib)
+
+    def relocate(self, name):
+        self.regions[name] = (self._call("relocate", name), self.regions[name][1])
 
     def far(self, name):
         """The share of a region that is in swap."""
@@ -184,6 +203,24 @@ class Daemon:
         name = puppet.cgroup.name
         self.reload({name: {"cgroup": name, **settings}})
         until(lambda: self.target().cells)
+
+    def check_saving(self, cgroup, name=None, untiered_bytes=None):
+        """Status must agree with the kernel to 5% of the target. Returns the saved share."""
+        seen = []
+
+        def agrees():
+            size_bytes = untiered_bytes or cgroup.untiered_bytes()
+            freed_bytes = size_bytes - cgroup.anonymous_bytes()
+            seen[:] = self.target(name).saved_bytes, freed_bytes, size_bytes
+            # The kernel's counters are batched, so they are no finer than this.
+            return abs(seen[0] - freed_bytes) <= max(0.05 * size_bytes, MIB)
+
+        try:
+            # Status is as of the last tick, and pages may be on their way.
+            until(agrees, 30)
+        finally:
+            print("claimed, freed, size in MiB:", [round(each / MIB, 1) for each in seen])
+        return seen[1] / seen[2]
 
     def lines(self, **wanted):
         lines = map(json.loads, self.audit.read_bytes().split(b"\n")[:-1])

@@ -19,6 +19,7 @@ def is_held_until_mended(daemon, puppet, why, mend):
     assert (daemon.target().state, puppet.far("data")) == ("held", 0)
     mend()
     until(lambda: puppet.far("data") == 1)
+    daemon.check_saving(puppet.cgroup)
     assert puppet.damaged() == []
 
 
@@ -48,6 +49,8 @@ def test_paging_out_stops_while_swap_is_full(rig, daemon):
     daemon.follow(puppet)
     until(lambda: daemon.target().why == "swap is full")
     assert 0 < puppet.far("data") < 0.5
+    assert puppet.cgroup.number("memory.swap.current") <= 0.9 * 8 * MIB
+    daemon.check_saving(puppet.cgroup)
     assert puppet.damaged() == []
     enlarge()
     puppet.allocate("later", 4)  # Pages that would not leave are let be for a minute.
@@ -83,6 +86,8 @@ def test_targets_may_exit_exec_fork_and_unmap_while_their_pages_move(rig, daemon
         time.sleep(0.01)
     assert not waiting
     daemon.pass_ticks(3)
+    for name in ("exec", "fork", "unmap"):
+        daemon.check_saving(puppets[name].cgroup, name)
     assert [puppets[name].damaged() for name in ("exec", "fork", "unmap")] == [[], [], []]
     assert daemon.lines(move="pageout", error="the process has exited or exec'd")
 
@@ -129,6 +134,7 @@ def test_a_stopped_kdamond_is_started_again_but_not_for_ever(rig, daemon):
     daemon.follow(puppet, warmup="4s")
     stop_the_kdamond(daemon)
     until(lambda: puppet.far("data") == 1)
+    daemon.check_saving(puppet.cgroup)
     while "keeps being stopped" not in daemon.stderr:
         until(lambda: load(KDAMONDS / "0/state") == "on")
         stop_the_kdamond(daemon)

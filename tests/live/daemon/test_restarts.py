@@ -5,6 +5,7 @@ import shutil
 import signal
 import time
 from contextlib import suppress
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pytest
 
 from damond.kernel.ownership import KDAMONDS, store
 from damond_policy.errors import DamondError
-from tests.live.daemon.rig import MIB, START_S, damond, kdamonds, until
+from tests.live.daemon.rig import MIB, START_S, counter, damond, kdamonds, until
 
 
 def test_history_and_a_pause_survive_a_restart_and_damaged_state_is_set_aside(rig):
@@ -31,6 +32,7 @@ def test_history_and_a_pause_survive_a_restart_and_damaged_state_is_set_aside(ri
     assert daemon.control("resume").targets[0].state in ("active", "held")
     until(lambda: daemon.target().state == "active")
     until(lambda: puppet.far("data") == 1)
+    daemon.check_saving(puppet.cgroup)
     assert daemon.stop(signal.SIGINT) == 0
 
     history = daemon.folder / "state/one.history.npz"
@@ -68,6 +70,7 @@ def test_after_kill_9_at_random_moments_the_next_damond_takes_over(rig):
     assert puppet.damaged() == []
     daemon.start()
     until(lambda: puppet.far("data") == 1)
+    daemon.check_saving(puppet.cgroup)
     daemon.stop(signal.SIGKILL)
     assert "Removed a leftover" in damond("clean-up").stdout
     assert (kdamonds(), puppet.damaged()) == (0, [])
@@ -128,6 +131,9 @@ def test_a_command_is_tiered_and_sigterm_ends_it_and_frees_damon(rig):
     daemon = rig.daemon().start("--", "python", "-Sc", program)
     until(lambda: daemon.target("python").far_bytes >= 7 * MIB)
     (pid,) = daemon.target().pids
+    # It shares the root cgroup, so its figure is its share of the host's.
+    swap = partial(counter, f"/proc/{pid}/status", "VmSwap:")
+    until(lambda: abs(daemon.target().far_bytes - swap() * 1024) < MIB, 30)
     assert (daemon.stop(), kdamonds()) == (128 + signal.SIGTERM, 0)
     assert not Path(f"/proc/{pid}").exists()
 

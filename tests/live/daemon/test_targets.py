@@ -35,6 +35,7 @@ def test_idle_memory_leaves_and_hot_shared_and_locked_memory_stay(rig, daemon):
     assert stat("memory.stat", "zswapped") > 0.95 * stat("memory.swap.current")
     assert status.cells < 64, "a terabyte's holes take no cells"
     assert status.skipped_bytes["locked"] == 4 * MIB <= status.skipped_bytes["shared"]
+    daemon.check_saving(puppet.cgroup)
     assert puppet.damaged() == []
     until(lambda: daemon.target().stall_s_total > 0)
 
@@ -47,6 +48,7 @@ def test_each_of_two_processes_with_the_same_addresses_gets_its_own_counts(rig, 
     daemon.follow(parent)
     until(lambda: swapped_pages(child, *parent.regions["data"]).all())
     assert parent.far("data") == 0
+    daemon.check_saving(parent.cgroup)
     status = daemon.status()
     assert status.missed_ticks_total < status.ticks_total / 2
 
@@ -61,6 +63,7 @@ def test_new_mappings_are_taken_up_and_old_cells_keep_their_history(rig, daemon)
     until(lambda: daemon.target().cells < cells - 8)
     until(lambda: puppet.far("new") == 1)
     assert puppet.far("old") == 0
+    daemon.check_saving(puppet.cgroup)
 
 
 def test_forks_execs_and_restarts_are_followed_through_a_storm_of_short_processes(rig, daemon):
@@ -72,6 +75,7 @@ def test_forks_execs_and_restarts_are_followed_through_a_storm_of_short_processe
     puppet.allocate("after_exec", 8)
     restarted = rig.puppet(puppet.cgroup, data=8)
     until(lambda: puppet.far("after_exec") == restarted.far("data") == 1)
+    daemon.check_saving(puppet.cgroup)
     assert puppet.damaged() == restarted.damaged() == []
     puppet.end()
     restarted.end()
@@ -87,6 +91,7 @@ def test_pages_that_a_fork_shares_are_not_tried_again_and_again(rig, daemon):
     assert puppet.far("shared_with_child") == 0
     outcomes = daemon.lines(target=puppet.cgroup.name, move="pageout")
     assert sum(outcome["asked_bytes"] for outcome in outcomes) < 16 * MIB
+    daemon.check_saving(puppet.cgroup)
 
 
 def test_each_target_has_its_own_settings_and_a_dry_run_moves_nothing(rig, daemon):
@@ -94,7 +99,8 @@ def test_each_target_has_its_own_settings_and_a_dry_run_moves_nothing(rig, daemo
     daemon.reload({"real": {"pid": real.pid}, "dry": {"pid": dry.pid, "dry_run": True}})
     until(lambda: real.far("data") == 1 and daemon.target("dry").far_bytes >= 8 * MIB)
     assert daemon.lines(target="dry", action="pageout")
-    assert dry.cgroup.number("memory.swap.current") == 0
+    assert dry.cgroup.number("memory.swap.current") == daemon.target("dry").saved_bytes == 0
+    daemon.check_saving(real.cgroup, "real")
 
 
 def test_a_pid_target_takes_in_descendants_but_not_the_pids_next_owner(rig, daemon):
@@ -137,6 +143,7 @@ def test_restore_brings_all_back_unseen_by_the_history_and_resume_starts_again(r
     until(lambda: daemon.target().state == "paused")
     daemon.pass_ticks(3)
     assert puppet.far("data") == 0
+    assert daemon.check_saving(puppet.cgroup) < 0.05
     start, mib = puppet.regions["data"]
     with open_trace(recording) as trace:
         for seen in (tick.observation for tick in trace):

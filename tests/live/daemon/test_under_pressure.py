@@ -3,7 +3,7 @@
 import pytest
 
 from damond.kernel.memory import Memory
-from tests.live.daemon.rig import MIB, until
+from tests.live.daemon.rig import CGROUPS, MIB, until
 
 
 def settled_target(rig, daemon):
@@ -28,6 +28,7 @@ def test_under_a_limit_cold_memory_makes_room_and_recurring_memory_stays(rig, da
         until(lambda: cgroup.number(limit) - cgroup.number("memory.current") > 3 * MIB)
         assert puppet.far("recurring") == 0
     assert puppet.far("cold") > 0.2
+    daemon.check_saving(cgroup)
     assert cgroup.number("memory.events", limit.removeprefix("memory.")) == 0
 
     # A squeeze too sudden to get ahead of: the kernel takes what it likes.
@@ -53,7 +54,7 @@ def test_when_a_neighbour_squeezes_the_host_cold_memory_makes_room(rig, daemon):
     """It comes last because it empties the page cache."""
     puppet, neighbour = settled_target(rig, daemon), rig.puppet()
     for step in range(100):
-        if (room_mib := int(Memory().room_bytes([]) / MIB)) < -16:
+        if (room_mib := int(Memory().room_bytes(CGROUPS) / MIB)) < -16:
             break
         mib = max(room_mib // 2, 16)
         neighbour.allocate(str(step), mib, locked=True, stride_mib=mib)
@@ -61,4 +62,5 @@ def test_when_a_neighbour_squeezes_the_host_cold_memory_makes_room(rig, daemon):
     assert puppet.far("recurring") == 0
     until(lambda: daemon.target().paged_out_bytes_total > 8 * MIB)
     neighbour.end()
+    daemon.check_saving(puppet.cgroup)
     assert puppet.damaged() == []

@@ -1,4 +1,4 @@
-"""The one knob: how high a cell's risk may be for it to be paged out."""
+"""Steering the threshold toward a share of memory to save."""
 
 import math
 
@@ -10,38 +10,12 @@ from damond_policy.predictor import Prediction
 from damond_policy.rhythm import NEVER_S
 from damond_policy.stateful import Stateful
 
-_WINDOW_S = 300.0
-_STRICTEST, _LOOSEST = 0.004, 0.15
-
 _BINS, _BINS_PER_E = 640, 40
 _LEAST_RISK = math.exp(-_BINS / _BINS_PER_E)
 _RISK_MEMORY_S, _YOUTH = 300.0, 4
 _REPAY_BY_THRESHOLD_S, _REPAY_BY_CEILING_S = 80.0, 20.0
 _MAX_SAVE_THRESHOLD = 0.35
 """Past this, refaults soar and little more is saved, so a higher goal is left unmet."""
-
-
-class StallBudget(Stateful):
-    """A bucket that time fills and stalls drain. Its level sets the threshold.
-
-    The level is the only state, so the threshold settles where stalls equal the budget and can't
-    overshoot. The bucket holds five minutes of budget, and the debt is capped at as much.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.level = 0.5
-        self.spent = False
-
-    def update(self, elapsed_s: float, stall_s: float, stall_share: float) -> None:
-        """Account for one tick."""
-        level = self.level + (elapsed_s - stall_s / stall_share) / _WINDOW_S
-        self.level = min(max(level, -1.0), 1.0)
-        self.spent = self.level < (0.05 if self.spent else 0)
-
-    @property
-    def threshold(self) -> float:
-        return _STRICTEST * math.pow(_LOOSEST / _STRICTEST, max(self.level, 0))
 
 
 class SaveGoal(Stateful):

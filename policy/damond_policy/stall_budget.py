@@ -1,0 +1,138 @@
+"""Keeping stalls within a budget, by holding the memory that caused them until they are repaid."""
+
+import math
+
+import numpy as np
+
+from damond_policy.arrays import Bools, Floats, where
+from damond_policy.features import COLUMN
+from damond_policy.observation import Feedback
+from damond_policy.predictor import Prediction
+from damond_policy.rhythm import ESTABLISHED, NEVER_S
+from damond_policy.settings import Settings
+from damond_policy.stateful import Stateful
+
+STRICTEST, LOOSEST = 0.04, 0.15
+"""The threshold with no credit, and with all that can be saved up."""
+
+_MAX_CREDIT_S = 300.0
+"""Credit is saved up for this long."""
+_OVERDRAFT_S = 15.0
+"""Debt that time repays sooner than this isn't announced."""
+_EVENT_S = 60.0
+"""Stalls and uses this close together count as one event."""
+_MAX_DEARNESS = 25.0
+"""A refault costs at most this many times its nominal cost. More is somebody else's stall."""
+_DEARNESS_BYTES = 1 << 20
+"""A refault of this size moves the estimate of that halfway."""
+_OLDER = 1.25
+"""Memory is dormant once it has been idle this many times as long as what stalled."""
+_MAX_STRIKES = 1.25
+"""A rhythm excuses one whole refault, and a few stray pages."""
+
+
+class StallBudget(Stateful):
+    """Time earns credit, and refaults spend it. All amounts are seconds of stall.
+
+    A cell that refaults owes the whole debt of that moment, and stays in RAM until time has repaid
+    as much. So no cell stalls twice on one debt, and cells that didn't stall owe nothing.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.credit_s = 0.0
+        self.spent = False
+        self.unassigned_s = 0.0
+        """Stall whose pages are yet to be seen back."""
+        self.dearness = 1.0
+        self.avoided_s = 0.0
+        """What the latest uses of held cells would have cost."""
+        self.stalled_age_s = 0.0
+        """How long the memory behind the debt had been idle, on average."""
+        self.owed_s = self.per_cell("owed_s", 0, np.float64)
+        self.strikes = self.per_cell("strikes", 0, np.float32)
+        self.was_idle_s = self.per_cell("was_idle_s", 0, np.float64)
+
+    def update(self, prediction: Prediction, tier: Feedback, settings: Settings) -> Floats:
+        """Account for one tick. Returns how much longer each cell is to stay for its own stalls."""
+        elapsed_s, share = prediction.observation.covered_s, settings.stall_share
+        fade = math.exp(-elapsed_s / _EVENT_S)
+        self.credit_s = min(self.credit_s + share * elapsed_s, share * _MAX_CREDIT_S)
+        self.unassigned_s = self.unassigned_s * fade + tier.stall_s
+        self.avoided_s *= fade
+        self.owed_s = np.maximum(self.owed_s - share * elapsed_s, 0)
+        self.strikes *= self.owed_s > 0
+
+        foreseen = self._foreseen(prediction, share)
+        self._renew(prediction, tier, foreseen, settings)
+        self._charge(prediction, tier, foreseen, settings)
+        self.was_idle_s = prediction.history.idle_s.copy()
+        self.spent = self.credit_s < (0 if self.spent else -share * _OVERDRAFT_S)
+        wait_s: Floats = np.where(foreseen & (self.strikes <= _MAX_STRIKES), 0, self.owed_s / share)
+        return wait_s
+
+    def until_dormant_s(self, prediction: Prediction, share: float) -> Floats | float:
+        """In debt, memory that is no older than what stalled waits too, unless it has a rhythm.
+
+        Otherwise a queue, whose memory is always new, could stall for ever.
+        """
+        if not self.spent:
+            return 0.0
+        wait_s = _OLDER * self.stalled_age_s - prediction.history.idle_s
+        waiting: Floats = wait_s.clip(0, -self.credit_s / share) * ~_timed(prediction)
+        return waiting
+
+    def threshold(self, share: float) -> float:
+        """The risk below which cells are paged out."""
+        level = max(self.credit_s, 0) / (share * _MAX_CREDIT_S)
+        return STRICTEST * math.pow(LOOSEST / STRICTEST, level)
+
+    def _foreseen(self, prediction: Prediction, share: float) -> Bools:
+        """Whose uses a rhythm foretells so well that it need not be held.
+
+        Being wrong about the rhythm may cost a period's budget on average, and the unexplained
+        bursts, one aside, must be too rare to come again while the cell still owes.
+        """
+        rows, history, owing_s = prediction.features, prediction.history, self.owed_s / share
+        sure = owing_s <= np.exp(rows[:, COLUMN["rhythm_evidence"]]) * rows[:, COLUMN["period"]]
+        strays = history.rhythms.stray_count.reshape(2, -1).min(axis=0)
+        rare = (strays - 1) * owing_s <= history.watched_s
+        foreseen: Bools = _timed(prediction) & sure & rare
+        return foreseen
+
+    def _renew(
+        self, prediction: Prediction, tier: Feedback, foreseen: Bools, settings: Settings
+    ) -> None:
+        """A held cell that is used again after a pause would have stalled again."""
+        again = where(prediction.history.active & (self.was_idle_s > settings.horizon_s))
+        again = again[(self.owed_s[again] > 0) & ~foreseen[again]]
+        near_bytes = tier.near_share[again] @ prediction.history.cells.size_bytes[again]
+        self.avoided_s += settings.refault_cost_s(near_bytes) * self.dearness
+        self.owed_s[again] = np.maximum(self.owed_s[again], self.avoided_s)
+
+    def _charge(
+        self, prediction: Prediction, tier: Feedback, foreseen: Bools, settings: Settings
+    ) -> None:
+        back = where(tier.returned_share > 0)
+        if not len(back):
+            return
+        back_bytes = tier.returned_share[back] * prediction.history.cells.size_bytes[back]
+        total_bytes = float(back_bytes.sum())
+        nominal_s = settings.refault_cost_s(total_bytes)
+        stall_s = min(max(self.unassigned_s, nominal_s), _MAX_DEARNESS * nominal_s)
+        self.unassigned_s = max(self.unassigned_s - stall_s, 0)
+        weight = total_bytes / (total_bytes + _DEARNESS_BYTES)
+        self.dearness += weight * (stall_s / nominal_s - self.dearness)
+
+        age_s = float(self.was_idle_s[back] @ back_bytes) / total_bytes
+        weight = stall_s / (stall_s + max(-self.credit_s, 0))
+        self.stalled_age_s += weight * (age_s - self.stalled_age_s)
+        self.credit_s -= stall_s
+        self.owed_s[back] = np.maximum(self.owed_s[back], -self.credit_s)
+        self.strikes[back] += tier.returned_share[back] * foreseen[back]
+
+
+def _timed(prediction: Prediction) -> Bools:
+    established = prediction.features[:, COLUMN["rhythm_evidence"]] >= ESTABLISHED
+    timed: Bools = established & (prediction.return_s < NEVER_S)
+    return timed
