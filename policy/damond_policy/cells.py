@@ -6,10 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from damond_policy.arrays import Bools, Ints
+from damond_policy.arrays import Bools, Floats, Ints
 
 # A key is a page number with its address space's number above it, so one search covers all spaces.
 PAGE_BITS, SPACE_SHIFT = 12, 51
+_ONES = np.ones(64, np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,33 @@ class Cells:
         """Where each address space's cells are."""
         spaces, first, counts = np.unique(self.space, return_index=True, return_counts=True)
         return dict(zip(spaces.tolist(), map(slice, first, first + counts), strict=True))
+
+    @cached_property
+    def _space_rank(self) -> Ints:
+        """How many address spaces come before each cell's."""
+        return np.unique(self.space, return_inverse=True)[1]
+
+    @cached_property
+    def _space_limits(self) -> tuple[Ints, Ints]:
+        return self.space.searchsorted(self.space), self.space.searchsorted(self.space, "right") - 1
+
+    def step(self, index: Ints, offset: Ints) -> Ints:
+        """The indexes of the cells `offset` on from `index`. They stop where its space does."""
+        first, last = self._space_limits
+        reached: Ints = np.minimum(np.maximum(index + offset, first[index]), last[index])
+        return reached
+
+    def around(self, values: np.ndarray, reach: int) -> Floats:
+        """The sum over each cell and `reach` cells, 31 at most, on each side of it in its space."""
+        places: Ints | slice = slice(None)
+        if len(self.by_space) > 1:
+            # Zeros between the spaces keep them apart, and one pass still serves them all.
+            places = np.arange(len(self)) + reach * self._space_rank
+            spread = np.zeros(places[-1] + 1, np.float32)
+            spread[places] = values
+            values = spread
+        sums = np.correlate(values.astype(np.float32, copy=False), _ONES[: 2 * reach + 1], "full")
+        return sums[reach:-reach][places]
 
     @cached_property
     def size_bytes(self) -> Ints:

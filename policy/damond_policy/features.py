@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond_policy.arrays import Floats, Ints
-from damond_policy.history import History, around
+from damond_policy.history import History
 from damond_policy.terms import Outlook, View
 
 _WIDE_REACH = 8
@@ -94,7 +94,7 @@ FEATURES = (
         "samples",
         "The mean of `mean_5` in the two adjacent cells.",
         "neighbours had {:.2g} accesses a tick",
-        lambda v: np.maximum(around(v.mean_5, 1) - v.mean_5, 0) / 2,
+        lambda v: np.maximum(v.history.cells.around(v.mean_5, 1) - v.mean_5, 0) / 2,
     ),
     Feature(
         "until_next",
@@ -150,7 +150,7 @@ FEATURES = (
         "cells",
         f"Cells accessed in the last tick, up to {_WIDE_REACH} cells away.",
         "{:.0f} nearby cells just accessed",
-        lambda v: around(v.history.active, _WIDE_REACH),
+        lambda v: v.history.cells.around(v.history.active, _WIDE_REACH),
     ),
     Feature(
         "horizon",

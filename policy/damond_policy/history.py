@@ -13,22 +13,16 @@ from damond_policy.windows import Windows
 
 GAPS = 4
 GROUP_REACH = 3
-"""A cell's group is itself and this many cells on each side."""
+"""A cell's group is itself and this many cells on each side, within its address space."""
 
 _GROUP_QUORUM = 3
 _BURST_GAP_S = 2.5
 _MEMORY_S, _WATCH_MEMORY_S = 900.0, 30.0
 _KEPT_PER_BURST = 0.9
 _SWEEP_STRIDES = np.array([-8, -3, -1, 1, 3, 8])[:, None]
+_SWEEP_PROBES = np.array([-1, -2, 1])[:, None, None] * _SWEEP_STRIDES
 _SWEEP_AHEAD = np.arange(1, 17)[:, None]
 _MAX_SWEEP_STEP_S = 20.0
-_ONES = np.ones(64, np.float32)
-
-
-def around(values: np.ndarray, reach: int) -> Floats:
-    """The sum of each value and of the `reach` values, 31 at most, on each side of it."""
-    window = _ONES[: 2 * reach + 1]
-    return np.correlate(values.astype(np.float32, copy=False), window, "full")[reach:-reach]
 
 
 class History(Stateful):
@@ -111,7 +105,7 @@ class History(Stateful):
             return
         now_s, count = self.time_s, len(active)
         # Two ticks, because a burst that crosses a tick's end shows in half its cells in each.
-        together = around(active | self.active, GROUP_REACH) >= _GROUP_QUORUM
+        together = self.cells.around(active | self.active, GROUP_REACH) >= _GROUP_QUORUM
         signal = where(np.concatenate([active, together]))
         last_active_s = self.last_active_s.reshape(-1)
         pause_s = now_s - last_active_s[signal]
@@ -144,16 +138,15 @@ class History(Stateful):
     def _note_sweeps(self, fired: Ints) -> None:
         """Where three bursts walk through memory at an even pace, expect more further on."""
         now_s = self.time_s
-        one_back = self.burst_s.take(fired - _SWEEP_STRIDES, mode="clip")
-        two_back = self.burst_s.take(fired - 2 * _SWEEP_STRIDES, mode="clip")
-        ahead = self.burst_s.take(fired + _SWEEP_STRIDES, mode="clip")
+        one_back, two_back, ahead = self.burst_s.take(self.cells.step(fired, _SWEEP_PROBES))
         step_s, earlier_step_s = now_s - one_back, one_back - two_back
         even = np.abs(step_s - earlier_step_s) < 0.35 * (now_s - two_back)
         stride, row = np.nonzero(even & (step_s < _MAX_SWEEP_STEP_S) & (ahead < two_back))
         if len(row):
             cells_apart = _SWEEP_STRIDES[stride, 0]
             pace_s = (now_s - two_back[stride, row]) / (2 * np.abs(cells_apart))
-            cells = fired[row] + np.sign(cells_apart) * _SWEEP_AHEAD
-            inside = (cells >= 0) & (cells < len(self.burst_s))
+            offsets = np.sign(cells_apart) * _SWEEP_AHEAD
+            cells = self.cells.step(fired[row], offsets)
+            inside = cells == fired[row] + offsets
             self.sweep_due_s[cells[inside]] = (now_s + pace_s * _SWEEP_AHEAD)[inside]
         self.sweep_due_s[fired] = LONG_AGO_S

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from damond_policy.arrays import Floats, Ints, where
-from damond_policy.history import GROUP_REACH, History, around
+from damond_policy.history import GROUP_REACH, History
 from damond_policy.rhythm import LONG_AGO_S, NEVER_S
 
 _CREDIBLE = 0.25
@@ -51,7 +51,7 @@ class View:
 
     @cached_property
     def neighbors_stray_rate(self) -> Floats:
-        return around(self.stray_rate[0], GROUP_REACH) / (2 * GROUP_REACH + 1)
+        return self.history.cells.around(self.stray_rate[0], GROUP_REACH) / (2 * GROUP_REACH + 1)
 
     @cached_property
     def silence(self) -> Floats:

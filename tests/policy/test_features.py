@@ -122,3 +122,22 @@ def test_the_manual_lists_each_feature_as_it_is_declared():
     manual = (Path(__file__).parents[2] / "docs" / "policy.md").read_text()
     table = "".join(f"| `{f.name}` | {f.unit} | {f.meaning} |\n" for f in FEATURES)
     assert manual.endswith("|---|\n" + table)
+
+
+@pytest.mark.parametrize("sizes", [(100, 100), (1, 2, 60, 5, 132)])
+def test_a_process_has_the_features_that_it_would_have_alone(sizes):
+    ticks, alone = list(simulate(3, 300)), Cells.uniform(200)
+    for tick, seen in enumerate(ticks):
+        seen.accesses[tick % 200] += 1  # A scan that runs up to each boundary.
+    cells = Cells(np.arange(len(sizes)).repeat(sizes) + 40, alone.start, alone.end)
+    histories = {space: History() for space in cells.by_space}
+    layouts = {space: cells.take(own) for space, own in cells.by_space.items()}
+    together = History()
+    for seen in ticks:
+        together.observe(replace(seen, cells=cells))
+        for space, own in cells.by_space.items():
+            histories[space].observe(
+                replace(seen, cells=layouts[space], accesses=seen.accesses[own])
+            )
+        apart = np.vstack([Features(each).rows(10) for each in histories.values()])
+        np.testing.assert_allclose(Features(together).rows(10), apart, rtol=1e-4, atol=1e-5)

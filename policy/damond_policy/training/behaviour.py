@@ -3,6 +3,7 @@
 import numpy as np
 
 from damond_policy.arrays import Bools, Floats, Ints
+from damond_policy.cells import Cells
 from damond_policy.rhythm import LONG_AGO_S
 from damond_policy.stateful import Stateful
 
@@ -34,7 +35,7 @@ class Behaviours(Stateful):
         self.use = self.per_cell("use", 0, np.float32)
         self.ticks = 0.0
 
-    def observe(self, time_s: float, tick_s: float, active: Bools) -> None:
+    def observe(self, time_s: float, tick_s: float, layout: Cells, active: Bools) -> None:
         """Take in one tick."""
         fade = float(np.exp(-tick_s / _MEMORY_S))
         self.time_s, self.ticks = time_s, self.ticks * fade + 1
@@ -49,13 +50,13 @@ class Behaviours(Stateful):
             self.gaps_s[0, again] = time_s - self.burst_s[again]
             self.burst_s[fired] = time_s
             self.swept[fired] <<= 1
-            self._note_sweeps(fired)
+            self._note_sweeps(layout, fired)
 
-    def _note_sweeps(self, fired: Ints) -> None:
+    def _note_sweeps(self, layout: Cells, fired: Ints) -> None:
         """Three neighbours that fire one after another are a sweep."""
         for direction in (1, -1):
-            chain = fired - direction * np.arange(3)[:, None]
-            steps_s = -np.diff(self.burst_s.take(chain, mode="clip"), axis=0)
+            chain = layout.step(fired, -direction * np.arange(3)[:, None])
+            steps_s = -np.diff(self.burst_s[chain], axis=0)
             self.swept[chain[:, ((steps_s > 0) & (steps_s <= _MAX_STEP_S)).all(axis=0)]] |= 1
 
     def of(self, cells: Ints) -> tuple[Ints, Floats]:

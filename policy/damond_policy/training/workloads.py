@@ -79,7 +79,7 @@ class _Reader(Sampler):
         history, sampling = self._history, self._sampling
         if origin is not None:
             self._behaviours.regrid(origin)
-        self._behaviours.observe(history.time_s, history.tick_s, history.active)
+        self._behaviours.observe(history.time_s, history.tick_s, history.cells, history.active)
         self._fingerprint.add(observation)
         if sampling.for_training:
             self.tail.add(observation)

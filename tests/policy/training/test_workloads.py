@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+from damond_policy.cells import Cells
 from damond_policy.errors import InputError
 from damond_policy.training import workloads
-from damond_policy.training.behaviour import BEHAVIOURS
+from damond_policy.training.behaviour import BEHAVIOURS, Behaviours
 from damond_policy.training.splits import FOLDS, blocks, forward_folds
 from damond_policy.training.tail import Tail
 from damond_policy.training.workloads import Sampling, collect
@@ -72,3 +73,13 @@ def test_blocks_score_each_row_once_with_a_gap_on_both_sides(workload):
     for split in splits:
         train_s, scored_s = (np.unique(rows.time_s[mask]) for mask in vars(split).values())
         assert np.abs(train_s[:, None] - scored_s).min() > 10
+
+
+@pytest.mark.parametrize(("spaces", "swept"), [([1, 1, 1], 1), ([1, 1, 2], 0), ([1, 2, 2], 0)])
+def test_bursts_in_two_processes_are_no_sweep(spaces, swept):
+    one, behaviours = Cells.uniform(3), Behaviours()
+    cells = Cells(np.array(spaces), one.start, one.end)
+    behaviours.regrid(np.full(3, -1))
+    for tick in range(3):
+        behaviours.observe(tick, 1, cells, np.arange(3) == tick)
+    assert behaviours.swept.tolist() == 3 * [swept]
