@@ -7,7 +7,8 @@ as it arrives and leaves only its number behind; the outline that remains is dec
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from operator import itemgetter
+from operator import attrgetter
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -48,9 +49,16 @@ class _Snapshot(msgspec.Struct, gc=False):
     start_time: Number | None = None
 
 
+class _Goal(msgspec.Struct):
+    aggrs: Number = 0
+    """How many aggregations lie between two tunings. 0 turns tuning off."""
+    max_sample_us: Number = 0
+
+
 class _Intervals(msgspec.Struct):
     sample_us: Number
     aggr_us: Number
+    intervals_goal: _Goal | None = None
 
 
 class _Record(msgspec.Struct):
@@ -128,24 +136,34 @@ def read_damo_json(chunks: Iterable[bytes], remarks: Remarks) -> Iterator[Snapsh
     entries: dict[str, list[_Entry]] = defaultdict(list)
     for record in _records(splitter, remarks):
         source = _source_name(record)
-        entries[source] += (_entry(record, each, lists) for each in record.snapshots)
+        longest_s = _longest_s(record.intervals)
+        entries[source] += (_entry(record, each, lists, longest_s) for each in record.snapshots)
         if len(entries) > MAX_SOURCES:
             raise too_many_sources(source)
         if record.scheme_idx is not None:
             remarks.add_once("The trace holds only the regions that a DAMOS scheme tried.")
     for source, listed in entries.items():
         aggregations = Aggregations(source)
-        for time_s, span_s, target, number, rows in sorted(listed, key=itemgetter(0)):
-            known = lists[number].in_order
-            if ordered := rows if known else in_order(rows, f"Snapshot {number + 1:,}", remarks):
-                yield from aggregations.add(target, time_s, ordered, span_s)
+        for entry in sorted(listed, key=attrgetter("time_s")):
+            for target, rows in _targets(entry, lists[entry.number].in_order, remarks):
+                yield from aggregations.add(
+                    target, entry.time_s, rows, entry.span_s, entry.longest_s
+                )
         yield from aggregations.flush()
 
 
-_Entry = tuple[float, float | None, int | None, int, tuple[Ints, ...]]
+class _Entry(NamedTuple):
+    time_s: float
+    span_s: float | None
+    longest_s: float | None
+    target: int | None
+    number: int
+    rows: tuple[Ints, ...]
 
 
-def _entry(record: _Record, snapshot: _Snapshot, lists: list[RegionList]) -> _Entry:
+def _entry(
+    record: _Record, snapshot: _Snapshot, lists: list[RegionList], longest_s: float | None
+) -> _Entry:
     number = snapshot.regions
     try:
         start, end, counts = lists[number].rows
@@ -160,7 +178,40 @@ def _entry(record: _Record, snapshot: _Snapshot, lists: list[RegionList]) -> _En
         target = None if record.target_id is None else int(record.target_id)
     except (ValueError, IndexError, ArithmeticError) as error:
         raise TraceError(f"snapshot {number + 1:,}: {error}.") from None
-    return time_s, span_s, target, number, (start, end, counts)
+    return _Entry(time_s, span_s, longest_s, target, number, (start, end, counts))
+
+
+def _targets(
+    entry: _Entry, rising: bool, remarks: Remarks
+) -> Iterator[tuple[int, tuple[Ints, ...]]]:
+    """Each address space of a list. `rising` says that it is known to be one, in order."""
+    if rising:
+        yield entry.target or 0, entry.rows
+        return
+    parts: Iterable[tuple[int, tuple[Ints, ...]]]
+    if entry.target is not None:
+        parts = [(entry.target, entry.rows)]
+    else:
+        # A scheme's tried regions don't name their targets, which follow each other in one list.
+        start, end, _ = entry.rows
+        firsts = (start[1:] < end[:-1]).nonzero()[0] + 1
+        parts = enumerate(zip(*(np.split(column, firsts) for column in entry.rows), strict=True))
+    for target, rows in parts:
+        if ordered := in_order(rows, f"Snapshot {entry.number + 1:,}", remarks):
+            yield target, ordered
+
+
+def _longest_s(intervals: _Intervals | None) -> float | None:
+    """The longest aggregation that the intervals allow. Tuning keeps its number of samples."""
+    if intervals is None:
+        return None
+    goal = intervals.intervals_goal
+    try:
+        if goal and numbers.counts([goal.aggrs]).item():
+            return numbers.seconds(goal.max_sample_us, 1e-6) * _samples(intervals)
+        return numbers.seconds(intervals.aggr_us, 1e-6)
+    except ValueError, ArithmeticError:
+        return None  # The times alone then tell what a gap is.
 
 
 def _samples(intervals: _Intervals | None) -> float:

@@ -5,8 +5,9 @@ The kernel prints the event the same way for ftrace, perf and trace-cmd
 
     damon_aggregated: target_id=0 nr_regions=11 4194304-15859712: 3 10
 
-The last number, the age, came with Linux 5.17 and isn't used. A regular expression for each line
-would take longer than the rest of a replay, so numbers are read eight bytes at a time.
+The last number, the age, came with Linux 5.17 and isn't used. `damon_region_aggregated` prints the
+same, and more after it. A regular expression for each line would take longer than the rest of a
+replay, so numbers are read eight bytes at a time.
 """
 
 from dataclasses import dataclass
@@ -20,7 +21,6 @@ from damond_policy.projection import MAX_ADDRESS
 
 _Words = NDArray[np.uint64]
 _PADDING = 128
-_EVENT = b"damon_aggregated:"
 _POWERS = 10 ** np.arange(9, dtype=np.uint64)
 _EACH_BYTE = 0x0101010101010101
 _BLANK = np.isin(np.arange(256), list(b" \t\r"))
@@ -52,18 +52,19 @@ class Block:
         self._words: _Words = np.ndarray(len(self.text) - 7, "<u8", self.text, strides=(1,))
         self.newlines: Ints = (self._bytes == ord("\n")).nonzero()[0]
 
-    def rows(self) -> Rows:
+    def rows(self, event: bytes) -> Rows:
+        """`event` is its name, with the colon."""
         colons = (self._bytes == ord(":")).nonzero()[0]
-        found = colons[colons >= len(_EVENT)] + 1 - len(_EVENT)
-        found = found[self._words[found] == int.from_bytes(_EVENT[:8], "little")]
-        found = found[self._holds(found, _EVENT)]
+        found = colons[colons >= len(event)] + 1 - len(event)
+        found = found[self._words[found] == int.from_bytes(event[:8], "little")]
+        found = found[self._holds(found, event)]
         line = self.newlines.searchsorted(found) - 1
         line_at = self.newlines[line] + 1
         # A comment, such as the command line in perf's header, may name the event too.
-        is_row = (self._bytes[line_at] != ord("#")) & _BLANK[self._bytes[found + len(_EVENT)]]
+        is_row = (self._bytes[line_at] != ord("#")) & _BLANK[self._bytes[found + len(event)]]
         found, line, line_at = found[is_row], line[is_row], line_at[is_row]
 
-        at, valid = found + len(_EVENT), np.ones(len(found), bool)
+        at, valid = found + len(event), np.ones(len(found), bool)
         numbers = []
         for blank, label, most_digits in (
             (True, b"target_id=", 20),

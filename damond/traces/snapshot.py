@@ -26,6 +26,8 @@ class Snapshot(Regions):
     """When the aggregation ended, on the trace's own clock."""
     span_s: float | None = None
     """How long it took, where the trace says so."""
+    longest_s: float | None = None
+    """The longest that DAMON's intervals, tuned or fixed, let it take, where the trace has them."""
 
 
 class Remarks:
@@ -61,7 +63,7 @@ class Aggregations:
         self.source = source
         self.time_s = -np.inf
         self._added_s = -np.inf
-        self._span_s: float | None = None
+        self._lengths_s: tuple[float | None, float | None] = None, None
         self._spaces: dict[int | None, int] = {}
         self._taken = np.zeros(MAX_SPACES, bool)
         self._targets: dict[int, tuple[Ints, ...]] = {}
@@ -74,12 +76,17 @@ class Aggregations:
         return space not in self._targets and time_s <= self._added_s + patience_s
 
     def add(
-        self, target: int | None, time_s: float, rows: tuple[Ints, ...], span_s: float | None = None
+        self,
+        target: int | None,
+        time_s: float,
+        rows: tuple[Ints, ...],
+        span_s: float | None = None,
+        longest_s: float | None = None,
     ) -> list[Snapshot]:
         """Take one target's start, end and count arrays. Returns the snapshot that this ends."""
         ended = [] if self.continued_by(target, time_s) else self.flush()
         if not self._targets:
-            self.time_s, self._span_s = max(time_s, self.time_s), span_s
+            self.time_s, self._lengths_s = max(time_s, self.time_s), (span_s, longest_s)
         self._targets[self._spaces[target]] = rows
         self._added_s = time_s
         return ended
@@ -97,7 +104,7 @@ class Aggregations:
             start, end, accesses = map(np.concatenate, zip(*map(targets.get, order), strict=True))
         if len(start) > MAX_REGIONS:
             raise too_many_regions(f"time {self.time_s:.6f}")
-        return [Snapshot(space, start, end, accesses, self.source, self.time_s, self._span_s)]
+        return [Snapshot(space, start, end, accesses, self.source, self.time_s, *self._lengths_s)]
 
     def _space_of(self, target: int | None) -> int:
         """Before Linux 5.18 a target's id was a pid or a kernel pointer: those get numbers."""

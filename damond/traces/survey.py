@@ -7,12 +7,20 @@ import numpy as np
 from damond.traces.snapshot import Snapshot
 from damond.traces.ticks import Tick
 from damond.units import format_count, format_duration
+from damond_policy.projection import MAX_ADDRESS
 
 # A warm-up, and then a few rounds of a job that comes every minute or so.
 _ENOUGH_S = 300.0
 _ENOUGH_REGIONS = 50
 _SLOW_S = 5.0
 _GAP_S = 2.0
+_MIB, _GIB = 1 << 20, 1 << 30
+# Where a range of System RAM begins: within x86's first MiB, at these on arm64 and RISC-V, and
+# above x86's hole for devices. No program is mapped so low, and a brk heap begins at random.
+_RAM_STARTS = (_GIB, 2 * _GIB, 4 * _GIB)
+# A JVM may put its heap at those too, but then so that it ends where compressed pointers do.
+_JVM_HEAP_ENDS = (4 * _GIB, 32 * _GIB)
+_MAX_RAM_BYTES = 1 << 44
 
 
 @dataclass
@@ -31,7 +39,8 @@ class Survey:
         self._gaps = 0
         self._missing_s = 0.0
         self._longest_gap_s = 0.0
-        self._highest_address = 0
+        self._lowest_address, self._highest_address = MAX_ADDRESS, 0
+        self._several_spaces = False
         self._accessed = False
 
     @property
@@ -54,6 +63,8 @@ class Survey:
         self.rows += len(snapshot.start)
         if len(snapshot.end):
             self._highest_address = max(self._highest_address, snapshot.end.item(-1))
+            self._lowest_address = min(self._lowest_address, snapshot.start.item(0))
+            self._several_spaces |= snapshot.space.item(0) != snapshot.space.item(-1)
 
     def see_tick(self, tick: Tick) -> None:
         source, seen = self._sources.setdefault(tick.source, _Source()), tick.observation
@@ -106,10 +117,15 @@ class Survey:
                 f"{format_duration(self._longest_gap_s)} at most. "
                 "That time counts as missing, not as idle."
             )
-        # A 64-bit process usually has its mappings and stack just below 2**47.
-        if adaptive and 0 < self._highest_address < 1 << 44:
+        if adaptive and self._looks_physical():
             remarks.append(
                 "The addresses look physical. If so, they include free memory and the page cache, "
                 "which damond doesn't tier, and savings are overstated."
             )
         return remarks
+
+    def _looks_physical(self) -> bool:
+        """Being low is not enough: the heaps of Go, Java and non-PIE programs are low too."""
+        low, high = self._lowest_address, self._highest_address
+        begins_as_ram = low <= _MIB or (low in _RAM_STARTS and high not in _JVM_HEAP_ENDS)
+        return begins_as_ram and high < _MAX_RAM_BYTES and not self._several_spaces

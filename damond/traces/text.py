@@ -1,11 +1,13 @@
-"""Snapshots from the text of ftrace, `perf script` and `trace-cmd report`."""
+"""Snapshots from the text of ftrace, `perf script`, `perf trace` and `trace-cmd report`."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from damond.traces.perf_trace import as_ftrace, has_perf_trace
 from damond.traces.rows import Block, Rows
 from damond.traces.snapshot import (
     MAX_REGIONS,
@@ -30,6 +32,12 @@ _TIME = re.compile(rb"[ \t\n](?:(\d{1,11}\.\d+)|(\d{1,17})us.?):[ \t]+(?:\d+[ \t
 _COLOUR = re.compile(rb"\x1b\[[\d;]{0,32}[mK]")
 # ftrace's default clock may differ a little between CPUs.
 _CLOCK_SKEW_S = 0.5
+# A kdamond writes a snapshot's rows in one go, at 0.3 ms a row at worst in an emulated guest. It
+# may be preempted, but a row that comes a default aggregation (0.1 s) late is another snapshot's.
+_WRITING_S, _WRITING_S_PER_ROW = 0.08, 0.001
+_EVENT, _EVENT_WITH_PROBES = b"damon_aggregated:", b"damon_region_aggregated:"
+# Without its newline, a row is known to be whole only if an age or a bracket follows the count.
+_WHOLE_ROW = re.compile(rb"(?:\d: \d+ \d+(?: probe_hits=[\da-f ]*)?|aggregated\(.*\))\s*\Z")
 
 
 @dataclass
@@ -44,6 +52,11 @@ class _Partial:
     count: int = 0
     pieces: list[tuple[Ints, ...]] = field(default_factory=list)
 
+    @property
+    def latest_s(self) -> float:
+        """The time by which all of its rows were written."""
+        return self.time_s + _WRITING_S + _WRITING_S_PER_ROW * self.nr_regions
+
 
 class TextParser:
     """Takes text in pieces of any size. A snapshot comes out when the next one has been seen."""
@@ -54,6 +67,7 @@ class TextParser:
         self._line = 1
         self._foreign_bytes = 0
         self._task_width = 0
+        self._has_plain_event = False
         self._partial: dict[str, _Partial] = {}
         self._sources: dict[str, Aggregations] = {}
         self._source_of: dict[tuple[str, int], Aggregations] = {}
@@ -75,10 +89,9 @@ class TextParser:
         """The snapshots still held back at the end of the text."""
         rest, self._rest, line = without_colours(self._rest), b"", self._line
         snapshots = []
-        # Without its newline, a row is known to be whole only if an age follows the count.
-        if re.search(rb"\d: \d+ \d+\s*\Z", rest[-64:]):
+        if _WHOLE_ROW.search(rest[-512:]):
             snapshots = self._parse(Block(rest, b"\n"))
-        elif b"kdamond" in rest or b"damon_aggregated" in rest:
+        elif b"kdamond" in rest or b"_aggregated" in rest:
             self.remarks.cut_off(f"line {line:,}")
         ended_s = max((each.time_s for each in self._sources.values()), default=0)
         for task, partial in self._partial.items():
@@ -98,11 +111,18 @@ class TextParser:
         too_long = np.diff(block.newlines) > MAX_LINE_BYTES + 1
         if too_long.any():
             raise _too_long(self._line + int(too_long.argmax()))
-        rows = block.rows()
+        if has_perf_trace(block.text):
+            block = Block(as_ftrace(block.text[1 : block.newlines[-1] + 1]))
+        rows = block.rows(_EVENT)
+        # With both events on, the kernel reports each region twice.
+        self._has_plain_event |= len(rows.line) > 0
+        if not self._has_plain_event:
+            rows = block.rows(_EVENT_WITH_PROBES)
         if not rows.valid.all():
             raise TraceError(
                 f"line {self._line + rows.line[rows.valid.argmin()]:,}: damaged event. Expected "
-                "'damon_aggregated: target_id=N nr_regions=N START-END: COUNT'."
+                "fields like 'target_id=N nr_regions=N START-END: COUNT', or from `perf trace` "
+                "like '(nr_regions: N, start: N, end: N)'."
             )
         self._foreign_bytes = 0 if len(rows.line) else self._foreign_bytes + block.newlines[-1]
         if self._foreign_bytes > MAX_FOREIGN_BYTES:
@@ -114,7 +134,8 @@ class TextParser:
         for first, stop, task in self._runs(block, rows) if len(rows.line) else ():
             while first < stop:
                 partial = self._partial_for(task, block, rows, first)
-                piece = slice(first, min(stop, first + partial.nr_regions - partial.count))
+                most = range(first, min(stop, first + partial.nr_regions - partial.count))
+                piece = slice(first, first + self._count_in_time(partial, block, rows, most))
                 partial.pieces.append((rows.start[piece], rows.end[piece], rows.accesses[piece]))
                 partial.count += piece.stop - first
                 partial.end, first = rows.end.item(piece.stop - 1), piece.stop
@@ -154,31 +175,41 @@ class TextParser:
 
     def _partial_for(self, task: str, block: Block, rows: Rows, row: int) -> _Partial:
         target, nr_regions = rows.target.item(row), rows.nr_regions.item(row)
+        line, time_s = self._line + rows.line.item(row), self._time_s(block, rows, row)
         if partial := self._partial.get(task):
             same = (partial.target, partial.nr_regions) == (target, nr_regions)
-            if same and rows.start.item(row) >= partial.end:
+            if same and rows.start.item(row) >= partial.end and time_s <= partial.latest_s:
                 return partial
             self._note_incomplete(partial)
-        line, end = self._line + rows.line.item(row), rows.event_at.item(row)
         if nr_regions > MAX_REGIONS:
             raise too_many_regions(f"line {line:,}")
         if len(self._partial) > MAX_SOURCES:
             raise too_many_sources(f"line {line:,}")
+        partial = self._partial[task] = _Partial(target, nr_regions, time_s, line)
+        return partial
+
+    def _count_in_time(self, partial: _Partial, block: Block, rows: Rows, run: range) -> int:
+        """How many rows of a run are the snapshot's. Its first is, and nearly always its last."""
+        if self._time_s(block, rows, run[-1]) <= partial.latest_s:
+            return len(run)
+        return bisect_right(run, partial.latest_s, 1, key=lambda r: self._time_s(block, rows, r))
+
+    def _time_s(self, block: Block, rows: Rows, row: int) -> float:
+        end = rows.event_at.item(row)
         time = _TIME.search(block.text, max(rows.line_at.item(row) - 1, end - 48), end)
         if not time:
             raise TraceError(
-                f"line {line:,}: no time in seconds, such as '12.345678:', before the event. "
-                "Print the trace with its times, from a clock that counts seconds."
+                f"line {self._line + rows.line.item(row):,}: no time, such as '12.345678:', before "
+                "the event. Print the trace with its times, from a clock that counts seconds."
             )
-        time_s = float(time[1]) if time[1] else int(time[2]) / 1e6
-        partial = self._partial[task] = _Partial(target, nr_regions, time_s, line)
-        return partial
+        return float(time[1]) if time[1] else int(time[2]) / 1e6
 
     def _note_incomplete(self, partial: _Partial) -> None:
         self.remarks.add(
             "incomplete",
             f"The snapshot at line {partial.line:,} has only {partial.count:,} of its "
-            f"{partial.nr_regions:,} regions and was dropped: events were lost or damaged.",
+            f"{partial.nr_regions:,} regions and was dropped: events were lost or damaged, "
+            "or a filter such as `perf record --filter` left them out.",
         )
 
     def _complete(self, task: str, whole: _Partial) -> list[Snapshot]:

@@ -14,9 +14,11 @@ from damond_policy.settings import Settings
 TICK_S = 1.0
 # What constant use counts in a live tick. One touch counts 1 at any rate, so sums are capped.
 _FULL_COUNT = 10
-# A longer wait for a snapshot is a gap, however regular it is.
+# A longer wait for a snapshot is a gap, however regular, unless the trace's intervals explain it.
 _MAX_WATCHED_S = 50.0
 _GAP_FACTOR = 1.9
+# Tuning at most doubles an interval (damon_feed_loop_next_input), and a kdamond's work adds to it.
+_MAX_GROWTH, _OVERRUN = 2.0, 1.25
 _MAX_MERGED_SNAPSHOTS = 256
 _MAX_MERGED_ROWS = 1 << 19
 
@@ -62,6 +64,7 @@ class _Source:
         self._origin_s = origin_s
         self._last_s: float | None = None
         self._tick_s = -np.inf
+        self._claimed_s = np.inf
         self._intervals_s: deque[float] = deque(maxlen=5)
         self._projector = Projector()
         self._held: list[Snapshot] = []
@@ -70,7 +73,7 @@ class _Source:
 
     def add(self, snapshot: Snapshot) -> list[Tick]:
         waited_s = np.inf if self._last_s is None else snapshot.time_s - self._last_s
-        watched_s = self._watched_s(waited_s, snapshot.span_s)
+        watched_s = self._watched_s(waited_s, snapshot)
         ticks = self.flush() if waited_s >= TICK_S else []
         self._last_s = snapshot.time_s
         self._held.append(snapshot)
@@ -84,9 +87,14 @@ class _Source:
             ticks += self.flush()
         return ticks
 
-    def _watched_s(self, waited_s: float, span_s: float | None) -> float:
+    def _watched_s(self, waited_s: float, snapshot: Snapshot) -> float:
         """How much of the wait for a snapshot it tells about, judged by the waits before it."""
-        claimed_s = min(waited_s, span_s or np.inf)
+        claimed_s = min(waited_s, snapshot.span_s or np.inf)
+        possible_s = _OVERRUN * min(snapshot.longest_s or 0, _MAX_GROWTH * self._claimed_s)
+        self._claimed_s = claimed_s or self._claimed_s
+        if 0 < claimed_s <= possible_s:
+            self._intervals_s.append(claimed_s)
+            return claimed_s
         usual_s = median_low(self._intervals_s) if self._intervals_s else None
         if claimed_s > _MAX_WATCHED_S:
             return usual_s or TICK_S

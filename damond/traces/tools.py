@@ -1,6 +1,7 @@
 """The text of perf.data and trace.dat files, from the tools that wrote them."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -16,6 +17,11 @@ from damond.traces.stream import Stream, chunks_of
 MAX_COPY_BYTES = 4 << 30
 """The tools need a real file, so piped or compressed input is copied to a temporary one."""
 _MESSAGE_BYTES = 2000
+_INPUT = "/proc/self/fd/0"
+# The user can't add an option to a command that damond runs.
+_ADVICE = re.compile(r"\s*\(rerun with -v[^)]*\)")
+# perf fills in the size of the data when it ends. Written to a pipe, the header has no such field.
+_UNFINISHED_PERF = re.compile(rb"(?s)(?:PERFILE2h\0{7}|2ELIFREP\0{7}h).{32}\0{8}")
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,14 @@ TOOLS = (
 )
 
 
+def refuse_unfinished(head: bytes) -> None:
+    if _UNFINISHED_PERF.match(head):
+        raise TraceError(
+            "perf was killed before it finished the file, or is still writing it. "
+            "Record again, and stop perf with SIGINT (Ctrl-C)."
+        )
+
+
 def text_of(tool: Tool, source: BufferedIOBase | Stream) -> Generator[bytes, None, None]:
     """Run `tool` on a regular file, or on a copy of a stream."""
     name = " ".join(tool.command[:2])
@@ -52,7 +66,7 @@ def text_of(tool: Tool, source: BufferedIOBase | Stream) -> Generator[bytes, Non
             source = _copied(source, stack.enter_context(tempfile.TemporaryFile()))
         # The tool gets the open file, so that nothing in a file's name can be taken for an option.
         process = subprocess.Popen(
-            [*tool.command, "/proc/self/fd/0"],
+            [*tool.command, _INPUT],
             stdin=source.fileno(),
             stdout=subprocess.PIPE,
             stderr=messages,
@@ -64,6 +78,7 @@ def text_of(tool: Tool, source: BufferedIOBase | Stream) -> Generator[bytes, Non
             messages.seek(max(0, messages.seek(0, os.SEEK_END) - _MESSAGE_BYTES))
             lines = messages.read().decode(errors="replace").splitlines()
             said = " ".join(line.strip() for line in lines if not line.endswith("Ignoring."))
+            said = _ADVICE.sub("", said).replace(_INPUT, "the file")
             raise TraceError(f"`{name}` could not read it: {said or 'it gave no reason'}")
 
 

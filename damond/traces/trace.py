@@ -18,7 +18,7 @@ from damond.traces.stream import Stream, as_utf8, chunks_of, inflated, is_compre
 from damond.traces.survey import Survey
 from damond.traces.text import read_text, without_colours
 from damond.traces.ticks import Tick, Ticker
-from damond.traces.tools import TOOLS, text_of
+from damond.traces.tools import TOOLS, refuse_unfinished, text_of
 from damond_policy.errors import InputError
 
 _HEAD_BYTES = 4096
@@ -26,6 +26,11 @@ _MAX_LAYERS = 2
 _MAX_DURATION_S = 3653 * 86400
 _JSON = re.compile(rb'(?m)^[ \t]*\[\s*\{\s*"|\A\s*(\[\s*\]\s*\Z|\{\s*")')
 _UTF16 = re.compile(rb"\0?(?:[\t-~]\0){8}")
+# What `damo report` prints: raw, access, wss and the like, and trace.
+_DAMO_REPORT = re.compile(
+    rb"(?m)^[ \t]*(?:base_time_absolute:|monitoring_start:|heatmap:|total size:|# <percentile>)"
+    rb"|_aggregated \d+ \d+/\d+ "
+)
 _UNREAD = {
     b"\xfd7zXZ": "xz",
     b"\x28\xb5\x2f\xfd": "zstd",
@@ -138,6 +143,7 @@ class Trace:
         elif head.startswith(legacy.MAGIC):
             self.format, self._snapshots = "damo binary", legacy.read_legacy(stream, self._remarks)
         elif tool := next((each for each in TOOLS if head.startswith(each.magic)), None):
+            refuse_unfinished(head)
             text = text_of(tool, file if self._size_bytes and stream is plain else stream)
             self._size_bytes = 0
             stack.enter_context(closing(text))
@@ -205,6 +211,11 @@ class Trace:
             return (
                 f"this {self.format} file gave no damon_aggregated events. It is cut off, or was "
                 "recorded without that event, or while DAMON wasn't running."
+            )
+        if _DAMO_REPORT.search(self._head):
+            return (
+                "this is a report that damo printed. Give the record that it was made from, "
+                "usually damon.data."
             )
         if _UTF16.match(self._head):
             return (

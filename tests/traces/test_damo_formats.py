@@ -1,6 +1,7 @@
 import gzip
 import json
 import zlib
+from itertools import accumulate, pairwise
 
 import pytest
 
@@ -80,7 +81,7 @@ def test_records_of_one_kdamond_are_joined_by_time(read):
 def test_empty_and_padding_snapshots_are_skipped_and_mixed_up_ones_remarked_on(read):
     unsorted, mixed = [(4096, 8192, 1), (0, 4096, 2)], [(0, 8192, 1), (0, 4096, 2)]
     snapshots = snapshot(1), snapshot(2, *unsorted), snapshot(3, *mixed), snapshot(4, (0, 0, -1))
-    got = read(dumps(record(*snapshots)))
+    got = read(dumps(record(*snapshots, target_id=0)))
     assert got.rows == [[(0, 0, 4096, 2), (0, 4096, 8192, 1)]]
     assert "Snapshot 3 has overlapping regions" in got.said
 
@@ -122,3 +123,36 @@ def test_a_compressed_bomb_is_refused(read, monkeypatch):
     monkeypatch.setattr(damo_json, "MAX_SNAPSHOT_BYTES", 1 << 20)
     with pytest.raises(InputError, match="more than 1 MiB"):
         read(zlib.compress(b'[{"regions": [' + b" " * (8 << 20), 1))
+
+
+def test_each_process_in_a_list_without_targets_keeps_its_address_space(read):
+    first, second = [(8192, 12288, 1)], [(0, 4096, 2), (8192, 12288, 3)]
+    got = read(dumps(record(snapshot(1e9, *first), snapshot(2e9, *first, *second), target_id=None)))
+    assert got.rows == [
+        [(0, 8192, 12288, 1)],
+        [(0, 8192, 12288, 1), (1, 0, 4096, 2), (1, 8192, 12288, 3)],
+    ]
+
+
+TUNED = {"aggrs": "3", "max_sample_us": "8 s"}
+
+
+@pytest.mark.parametrize(
+    ("aggr_us", "goal", "waits_s", "covered_s"),
+    [
+        ("100 ms", TUNED, [5, 10, 20, 40, 80, 160], [5, 10, 20, 40, 80, 160]),
+        ("100 ms", TUNED, [1, 1, 100, 1], [1, 1, 1, 1]),
+        ("100 ms", TUNED, [150, 150, 290], [150, 150, 150]),
+        ("100 ms", TUNED | {"aggrs": "0"}, [70, 70], [1, 1]),
+        ("100 ms", TUNED | {"max_sample_us": "long"}, [70, 70], [1, 1]),
+        ("1 m", None, [61, 62, 600], [61, 62, 61]),
+    ],
+)
+def test_a_wait_is_no_gap_if_damon_s_intervals_explain_it(read, aggr_us, goal, waits_s, covered_s):
+    snapshots = [
+        snapshot(end, (0, 4096, 1), start_time=start)
+        for start, end in pairwise(accumulate((10**9 * each for each in waits_s), initial=0))
+    ]
+    intervals = {"sample_us": "5 ms", "aggr_us": aggr_us, "intervals_goal": goal}
+    ticks = read(dumps(record(*snapshots, intervals=intervals)), ticks=True).items
+    assert [tick.observation.covered_s for tick in ticks] == pytest.approx(covered_s)

@@ -31,7 +31,6 @@ def test_a_good_trace_has_totals_and_no_remarks(read):
         (lambda s: s, "about 4 regions"),
         (lambda s: replace(s, time_s=s.time_s * 10), "too coarse in time"),
         (lambda s: replace(s, time_s=s.time_s + 180 * (s.time_s > 105)), "1 gap, 3min in all"),
-        (lambda s: replace(s, start=s.start % 2**32, end=s.end % 2**32), "look physical"),
         (lambda s: replace(s, accesses=s.accesses * 0), "no access at all"),
     ],
 )
@@ -142,3 +141,30 @@ def test_two_json_records_in_one_file_are_not_taken_for_one(read):
 
 def test_a_newline_after_gzip_is_no_cut(read):
     assert "cut off" not in read(gzip.compress(TEXT) + b"\n").said
+
+
+@pytest.mark.parametrize(
+    ("ranges", "physical"),
+    [
+        ([(0x100000, 0x7FFE0000)], True),  # A small x86 guest
+        ([(0x100000000, 0x1080000000)], True),  # A larger host's biggest range
+        ([(0x40000000, 0x240000000)], True),  # arm64
+        ([(0x400000, 0x9500000)], False),  # A non-PIE program
+        ([(0xF4000000, 0x100000000)], False),  # Java's heaps
+        ([(0x80000000, 0x100000000)], False),
+        ([(0x700000000, 0x780000000)], False),
+        ([(0xC000000000, 0xC040000000)], False),  # Go's
+        ([(0x100000000, 0x7FFC00000000), (0x100000000, 0x140000000)], False),
+    ],
+)
+def test_only_addresses_that_begin_as_ram_does_are_called_physical(read, ranges, physical):
+    row = "kdamond.0 1 [0] 1.0: damon_aggregated: target_id={} nr_regions=1 {}-{}: 1 0\n"
+    lines = [row.format(target, *each).encode() for target, each in enumerate(ranges)]
+    assert ("look physical" in read(lines).said) == physical
+
+
+def test_perf_s_complaint_names_nothing_that_the_user_did_not_give(read):
+    with pytest.raises(InputError, match="could not read it") as caught:
+        read(b"PERFILE2" + 200 * b"\1")
+    assert "/proc/self" not in str(caught.value)
+    assert " -v" not in str(caught.value)
