@@ -37,7 +37,7 @@ def _costs(shape: Shape, commands: list[str]) -> Iterator[tuple[str, Cost]]:
         traces = _recordings(folder, shape)
         for number, command in enumerate(commands):
             words: list[str | Path] = [*command.split()]
-            words += [folder / "page.html"] if "--html" in words else []
+            words += [folder / f"page-{number}.html"] if "--html" in words else []
             words += ["--out", folder / f"model-{number}"] if "train" in words else []
             yield command, cost_of([sys.executable, "-m", "damond", *words, *traces])
 

@@ -1,16 +1,27 @@
-"""Output files, which appear whole or not at all."""
+"""Output files, which appear whole or not at all, and replace only an earlier one of their kind."""
 
 import os
 import signal
 import stat
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from damond.text import printable
 from damond_policy.errors import DamondError, InputError
+
+
+@dataclass(frozen=True)
+class OutputKind:
+    """What a command writes, and may write over when it is run again."""
+
+    name: str
+    """As it reads in a sentence, with its article."""
+    recognises: Callable[[IO[bytes]], bool]
 
 
 @contextmanager
@@ -24,21 +35,33 @@ def _unwinding_on_signals() -> Iterator[None]:
         yield
 
 
-def _check(path: Path, inputs: Iterable[Path]) -> None:
+def _check(path: Path, replaces: OutputKind | None) -> OutputKind | None:
+    """Raise unless `path` may be written. Returns the kind of output that is there, if any."""
     if str(path) == "-":
         raise InputError("this output can't go to standard output. Name a file for it.")
-    with suppress(FileNotFoundError):
-        if not stat.S_ISREG(path.stat().st_mode):
-            raise InputError(f"{path} is not a regular file. Name a file for the output.")
-        if any(each.exists() and path.samefile(each) for each in inputs):
-            raise InputError(f"{path} is also an input. Choose another name for the output.")
+    try:
+        found = path.stat()
+    except FileNotFoundError:
+        return None
+    if not stat.S_ISREG(found.st_mode):
+        raise InputError(f"{path} is not a regular file. Name a file for the output.")
+    if not found.st_size:
+        return None
+    with path.open("rb") as file:
+        if replaces and replaces.recognises(file):
+            return replaces
+    other = f", and is not {replaces.name}" if replaces else ""
+    raise InputError(f"{path} already exists{other}. Remove it, or choose another name.")
 
 
 @contextmanager
-def whole_file(path: Path, inputs: Iterable[Path] = ()) -> Iterator[IO[bytes]]:
-    """A private draft, which takes the place of `path` if the block ends without an error."""
+def whole_file(path: Path, replaces: OutputKind | None = None) -> Iterator[IO[bytes]]:
+    """A private draft, which takes the place of `path` if the block ends without an error.
+
+    A file that is there already must be empty, or of the kind `replaces`.
+    """
     try:
-        _check(path, inputs)
+        _check(path, replaces)
         real = path.resolve()
         descriptor, draft = tempfile.mkstemp(prefix=".damond-", dir=real.parent)
     except OSError as error:
@@ -46,7 +69,10 @@ def whole_file(path: Path, inputs: Iterable[Path] = ()) -> Iterator[IO[bytes]]:
     try:
         with _unwinding_on_signals(), os.fdopen(descriptor, "wb") as file:
             yield file
+        earlier = _check(path, replaces)  # The work takes long enough for a file to appear.
         Path(draft).replace(real)
+        if earlier:
+            print(printable(f"Replaced {path}, {earlier.name}."), file=sys.stderr)
     except OSError as error:
         raise DamondError(f"{error.filename or path}: {error.strerror}.") from None
     finally:

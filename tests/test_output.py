@@ -3,24 +3,40 @@ from pathlib import Path
 
 import pytest
 
-from damond.output import whole_file
+from damond.output import OutputKind, whole_file
 from damond_policy.errors import InputError
 
+OLD = OutputKind("an old one", lambda file: file.read() == b"old")
 
-def test_the_old_file_stays_until_the_new_one_is_whole(tmp_path):
+
+def test_the_old_file_stays_until_the_new_one_is_whole(tmp_path, capsys):
     path = tmp_path / "out"
     path.write_bytes(b"old")
-    with whole_file(path) as file:
+    with whole_file(path, OLD) as file:
         file.write(b"new")
         assert path.read_bytes() == b"old"
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"new"]
+    assert capsys.readouterr().err == f"Replaced {path}, an old one.\n"
 
 
-def test_an_input_is_refused_under_any_name(tmp_path):
-    (tmp_path / "trace").touch()
+def test_another_kind_of_file_is_refused_under_any_name(tmp_path):
+    (tmp_path / "trace").write_text("mine")
     (tmp_path / "link").symlink_to("trace")
-    with pytest.raises(InputError, match="also an input"):
-        whole_file(tmp_path / "link", [tmp_path / "trace"]).__enter__()
+    with pytest.raises(InputError, match="link already exists, and is not an old one"):
+        whole_file(tmp_path / "link", OLD).__enter__()
+
+
+def test_a_file_that_appears_during_the_work_is_kept(tmp_path):
+    with pytest.raises(InputError, match="already exists"), whole_file(tmp_path / "out", OLD):
+        (tmp_path / "out").write_text("mine")
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["mine"]
+
+
+def test_an_empty_file_such_as_mktemp_makes_is_filled(tmp_path, capsys):
+    (path := tmp_path / "out").touch()
+    with whole_file(path) as file:
+        file.write(b"new")
+    assert (path.read_bytes(), capsys.readouterr().err) == (b"new", "")
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,13 @@ from damond.report import terminal
 from damond.report.document import Block, Heading, Table, Text, as_html, print_blocks
 from damond.report.model.errors import error_blocks
 from damond.report.model.explanation import dependence_blocks, importance_blocks
+from damond.report.page import page_of
 
 DESIGNS = (NINE, TEN, STRICT, DEFAULT)
 PUBLISHED = {NINE: (0.865, 0.980, 0.953, 0.412), TEN: (0.868, 0.983, 0.962, 0.572)}
 TARGETS = {"analytics": 0.002, "scan regions": 0.01}
+
+_TITLE = "The reference experiment"
 
 
 def _blocks(results: dict[str, list[Aucs]], analysis: Analysis) -> Iterator[Block]:
@@ -71,8 +74,8 @@ def main(
                 analysis = draw.analysis()
     blocks = list(_blocks(results, analysis))
     if html:
-        with whole_file(html) as file:
-            file.write(as_html("The reference experiment", blocks))
+        with whole_file(html, page_of(_TITLE)) as file:
+            file.write(as_html(_TITLE, blocks))
     if json:
         typer.echo(to_json({"columns": COLUMNS, "aucs": results, "analysis": analysis}))
     else:

@@ -13,7 +13,12 @@ _LINE_START = b'{"v":'
 
 
 def refuse_other_file(path: Path) -> None:
-    """Raise if `path` is something else's: a log there would change it, and in time delete it."""
+    """Raise if `path`, or a name that rotation gives it, is something else's and would be lost."""
+    for each in (path, *(Path(f"{path}.{number}") for number in range(1, FILE_COUNT))):
+        _refuse_other_file(each)
+
+
+def _refuse_other_file(path: Path) -> None:
     with suppress(OSError):  # A log that can't be written is reported by its first write.
         if not stat.S_ISREG(path.lstat().st_mode) and path != Path(os.devnull):
             raise InputError(f"{path} is not a regular file. Name a file for the audit log.")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from damond.cli import modelling_options as shared
-from damond.cli.trace_options import Horizon, ModelFolder, inputs_of
+from damond.cli.trace_options import Horizon, ModelFolder
 from damond.units import duration_option, option
 from damond_policy.errors import InputError
 
@@ -40,7 +40,7 @@ def command(
     json: shared.JsonOption = False,
 ) -> None:
     """Show what a model relies on, and where it fails on your traces."""
-    horizon = shared.prepare("damond explain", horizon, html)
+    horizon = shared.prepare("damond explain", horizon)
     if address is not None and at is None:
         raise InputError("--address needs --at, the time of the prediction.")
     features = shared.feature_names(feature)
@@ -51,14 +51,14 @@ def command(
     from damond.report import terminal
     from damond.report.document import Heading, as_html, print_blocks
     from damond.report.model.study import study_blocks, summary_blocks
+    from damond.report.page import page_of
     from damond_policy.model import Model
     from damond_policy.training.study import Question, study
     from damond_policy.training.workloads import Sampling
 
     loaded = Model.load(model)
-    inputs = [path for trace in traces for path in inputs_of(trace, loaded)]
     with ExitStack() as stack:
-        page = html and stack.enter_context(whole_file(html, inputs))
+        page = html and stack.enter_context(whole_file(html, page_of("damond explain")))
         progress = stack.enter_context(terminal.progress())
         sampling = Sampling(horizon, max_rows, seed, for_training=False, moment_s=at)
         reader = Reader(traces, sampling, progress)

@@ -9,7 +9,6 @@ from damond.cli.trace_options import trace_argument
 from damond.output import whole_file
 from damond.text import printable
 from damond.units import format_count
-from damond_policy.errors import InputError
 
 
 def command(
@@ -23,9 +22,7 @@ def command(
     from damond.traces import open_trace
     from damond.traces.export import write_damo
 
-    # An export holds less than a recording does, so it must never take the place of one.
-    if out.exists():
-        raise InputError(f"{out} already exists. Remove it, or choose another name.")
+    # An export can't be told from a record of damo's own, so it replaces neither.
     with open_trace(recording) as trace, whole_file(out) as file, progress() as bars:
         snapshots = bars.track(trace.raw_snapshots(), description="Exporting")
         write_damo(snapshots, file, out.resolve().parent, live=trace.format == "recording")

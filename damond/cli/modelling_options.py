@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from damond import extras
-from damond.cli.trace_options import refuse_to_replace_a_trace, settings_from, trace_argument
+from damond.cli.trace_options import settings_from, trace_argument
 from damond.units import duration_option
 
 TracesArgument = Annotated[
@@ -31,10 +31,9 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.
 MAX_ROWS = 200_000
 
 
-def prepare(command: str, horizon_s: float | None, html: Path | None) -> float:
+def prepare(command: str, horizon_s: float | None) -> float:
     """Check what can be checked before any trace is read. Returns the horizon."""
     extras.require(command, "sklearn", "matplotlib", "jinja2")
-    refuse_to_replace_a_trace("--html", html)
     return settings_from(horizon_s=horizon_s).horizon_s
 
 

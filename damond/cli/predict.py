@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from damond import extras, footprint
-from damond.cli.trace_options import Horizon, ModelFolder, inputs_of, settings_from, trace_argument
+from damond.cli.trace_options import Horizon, ModelFolder, settings_from, trace_argument
 from damond.output import whole_file
 from damond.text import printable
 from damond.units import format_count
@@ -35,7 +35,7 @@ def command(
     from contextlib import closing
 
     from damond.replay.predictions import predictions
-    from damond.replay.tables import CsvTable, ParquetTable, write_rows
+    from damond.replay.tables import PREDICTIONS, CsvTable, ParquetTable, write_rows
     from damond.report.terminal import shown
     from damond.traces import open_trace
     from damond_policy.model import Model
@@ -43,7 +43,7 @@ def command(
     loaded = Model.load(model)
     with (
         open_trace(trace) as opened,
-        whole_file(out, inputs_of(trace, loaded)) as file,
+        whole_file(out, PREDICTIONS) as file,
         closing(shown(opened, "Predicting")) as ticks,
         closing(
             (CsvTable if kind == ".csv" else ParquetTable)(file, out.resolve().parent)

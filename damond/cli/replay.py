@@ -8,14 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from damond import extras, footprint
-from damond.cli.trace_options import (
-    Horizon,
-    ModelFolder,
-    inputs_of,
-    refuse_to_replace_a_trace,
-    settings_from,
-    trace_argument,
-)
+from damond.cli.trace_options import Horizon, ModelFolder, settings_from, trace_argument
 from damond.output import whole_file
 from damond.text import printable
 from damond.units import duration_option, share_option
@@ -103,7 +96,7 @@ def command(
 
 def _one(path: Path, options: "Options", audit: Path | None, html: Path | None) -> "Result":
     from damond.replay.run import Listener, replay
-    from damond.report.page import require_html
+    from damond.report.page import page_of, require_html
     from damond.report.replay_page import ReplayPage
     from damond.report.terminal import shown
     from damond.traces import open_trace
@@ -111,21 +104,20 @@ def _one(path: Path, options: "Options", audit: Path | None, html: Path | None) 
 
     if html:
         require_html()
-    refuse_to_replace_a_trace("--audit", audit)
-    refuse_to_replace_a_trace("--html", html)
     with ExitStack() as stack:
         trace = stack.enter_context(open_trace(path))
         model = Model.load(options.model_folder)
-        inputs = inputs_of(path, model)
         listeners: list[Listener] = []
         if audit:
-            from damond.replay.auditor import Auditor
+            from damond.replay.auditor import REPLAY_LOG, Auditor
 
-            listeners.append(Auditor(stack.enter_context(whole_file(audit, inputs)).write, model))
+            log = stack.enter_context(whole_file(audit, REPLAY_LOG))
+            listeners.append(Auditor(log.write, model))
         ticks = stack.enter_context(closing(shown(trace, "Replaying")))
         if not html:
             return replay(trace, ticks, options, model, listeners)
-        file, page = stack.enter_context(whole_file(html, inputs)), ReplayPage(model)
+        file = stack.enter_context(whole_file(html, page_of("damond replay")))
+        page = ReplayPage(model)
         options = page.with_curve(options)
         result = replay(trace, ticks, options, model, [*listeners, page.sample], page.picture_for)
         file.write(page.render(result))

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from damond.units import duration_option
-from damond_policy.errors import DamondError, InputError
+from damond_policy.errors import InputError
 
 if TYPE_CHECKING:
-    from damond_policy.model import Model
     from damond_policy.settings import Settings
 
 Horizon = Annotated[
@@ -59,25 +58,3 @@ def settings_from(**given: float | None) -> "Settings":
         return Settings.model_validate({k: v for k, v in given.items() if v is not None})
     except ValidationError as error:
         raise InputError(f"{_RULES[str(error.errors()[0]['loc'][0])]}.") from None
-
-
-def inputs_of(trace: Path, model: "Model") -> list[Path]:
-    """The files that no output may replace. Standard input may be redirected from one."""
-    from damond_policy.model import MANIFEST_FILE, MODEL_FILE
-
-    of_model = [model.folder / name for name in (MODEL_FILE, MANIFEST_FILE) if model.folder]
-    return [Path("/dev/stdin") if str(trace) == "-" else trace, *of_model]
-
-
-def refuse_to_replace_a_trace(option: str, path: Path | None) -> None:
-    """`--html *.txt` would take the first trace for the page's name."""
-    from damond.traces import open_trace
-
-    if path is None or not path.is_file():
-        return
-    try:
-        with open_trace(path.resolve()) as trace:
-            next(trace.raw_snapshots())
-    except DamondError:
-        return
-    raise InputError(f"{option} {path} would replace a trace. Name another file for the output.")

@@ -54,7 +54,7 @@ def command(
     json: shared.JsonOption = False,
 ) -> None:
     """Train a model on your traces, and say whether it beats the embedded one."""
-    horizon = shared.prepare("damond train", horizon, html)
+    horizon = shared.prepare("damond train", horizon)
     if tune:
         extras.require("--tune", "optuna")
     if validate_only and out:

@@ -15,6 +15,7 @@ from damond.output import whole_file
 from damond.report import terminal
 from damond.report.document import Text, as_html, print_blocks
 from damond.report.model.training import detail_blocks, ending_blocks, finding_text
+from damond.report.page import page_of
 from damond.text import printable
 from damond_policy.analysis.stored import REPORT_FILE
 from damond_policy.errors import InputError
@@ -40,7 +41,7 @@ def run(request: Request) -> None:
     options, out, inputs = request.options, request.out, [*request.traces, *request.tests]
     embedded, trained = Model.load(), None
     with ExitStack() as stack:
-        pages, draft = _open_outputs(request, inputs, stack)
+        pages, draft = _open_outputs(request, stack)
         progress = stack.enter_context(terminal.progress())
         sampling = Sampling(options.horizon_s, request.max_rows, options.seed)
         reader = Reader(inputs, sampling, progress)
@@ -82,9 +83,7 @@ def _model_as_json(trained: Trained | None, out: Path | None) -> dict[str, objec
     }
 
 
-def _open_outputs(
-    request: Request, inputs: list[Path], stack: ExitStack
-) -> tuple[list[IO[bytes]], Path | None]:
+def _open_outputs(request: Request, stack: ExitStack) -> tuple[list[IO[bytes]], Path | None]:
     """Before the work, so that a bad name costs no time."""
     out, html = request.out, request.html
     if out and html and html.resolve().is_relative_to(out.resolve()):
@@ -94,7 +93,7 @@ def _open_outputs(
                 "Leave out --html, or name a file elsewhere."
             )
         html = None
-    pages = [stack.enter_context(whole_file(html, inputs))] if html else []
+    pages = [stack.enter_context(whole_file(html, page_of("damond train")))] if html else []
     if not out:
         return pages, None
     draft = stack.enter_context(whole_folder(out, replace=request.replace))

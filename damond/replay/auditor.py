@@ -1,11 +1,28 @@
 """A replay's audit log."""
 
+import os
+import re
 from collections.abc import Callable
+from typing import IO
 
 from damond.audit.log import AuditLog
+from damond.output import OutputKind
 from damond_policy.model import Model
 from damond_policy.plan import Plan
 from damond_policy.reasons import explain
+
+_FIRST_LINE = re.compile(rb'\{"v":\d+,"sha256":"\w+","reason":"replayed with model ')
+_TAIL_BYTES = 1 << 16
+
+
+def _is_of_a_replay(file: IO[bytes]) -> bool:
+    """A daemon may have carried on in such a log. Only its lines have a wall-clock time."""
+    head = file.read(256)
+    file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+    return bool(_FIRST_LINE.match(head)) and b'"time":' not in file.read()
+
+
+REPLAY_LOG = OutputKind("an earlier replay's audit log", _is_of_a_replay)
 
 
 class Auditor:

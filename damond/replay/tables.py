@@ -6,22 +6,40 @@ then copied once, with the two columns that tell targets apart.
 
 import csv
 import io
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import msgspec
 import numpy as np
 
+from damond.output import OutputKind
 from damond.replay.predictions import Rows
 from damond.text import printable
 
 _DECIMALS = 9
 _GROUP_VALUES = 1 << 20
 _COPY_BYTES = 1 << 20
+_OWN_COLUMN = re.compile(r"time_s|start|end|p_hot|contrib_\w+|target|space")
+
+
+def _are_predictions(file: IO[bytes]) -> bool:
+    """A table to which someone has added a column is theirs."""
+    header = file.readline(1 << 16)
+    names = header.decode(errors="replace").removesuffix("\n").split(",")
+    if header.startswith(b"PAR1"):
+        with suppress(ImportError, ValueError, OSError):
+            import pyarrow.parquet
+
+            names = pyarrow.parquet.read_schema(file).names
+    return "p_hot" in names and all(map(_OWN_COLUMN.fullmatch, names))
+
+
+PREDICTIONS = OutputKind("an earlier table of predictions", _are_predictions)
 
 
 class _Table:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from damond import extras, units
+from damond.output import OutputKind
 from damond.text import printable
 
 if TYPE_CHECKING:
@@ -53,6 +54,12 @@ def chart(draw: Callable[[Axes], object], width: float = 7.0, height: float = 3.
         image = io.BytesIO()
         figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
     return data_url("image/svg+xml", image.getvalue())
+
+
+def page_of(command: str) -> OutputKind:
+    """The pages that a command writes. Their titles begin with its name."""
+    title = f'<link rel="icon" href="data:,">\n<title>{command}'.encode()
+    return OutputKind(f"an earlier page of `{command}`", lambda file: title in file.read(1024))
 
 
 def render(template: str, title: str, script: str | None = None, **context: object) -> bytes:

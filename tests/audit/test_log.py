@@ -134,3 +134,9 @@ def test_a_log_is_taken_up_again_whatever_a_crash_left_of_it(tmp_path, left):
     refuse_other_file(path)
     assert LiveAuditLog(path, 1 << 20).event("one")
     refuse_other_file(path)
+
+
+def test_a_file_that_rotation_would_delete_is_refused(tmp_path):
+    (tmp_path / "run.7").write_text("mine\n")
+    with pytest.raises(InputError, match=r"run\.7 is not an audit log"):
+        refuse_other_file(tmp_path / "run")

@@ -150,7 +150,7 @@ def test_a_trial_of_features_leaves_the_test_period_alone(trace):
         ("--horizon 1s", "from 2s to 10min"),
         ("--drop phaze", "Did you mean phase"),
         ("--features phase --drop phase", "no feature is left"),
-        ("--html {trace}", "would replace a trace"),
+        ("--html {trace}", "already exists, and is not an earlier page"),
         ("--html {folder}/page.html", "inside the model's folder"),
         ("--replace missing.txt", "No such file"),
     ],

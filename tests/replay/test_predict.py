@@ -64,12 +64,12 @@ def test_a_name_is_no_formula_in_csv(damond, record, tmp_path):
 
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
 def test_damage_halfway_leaves_the_earlier_output_as_it_was(damond, short, name):
-    lines = short.read_text().splitlines(keepends=True)
+    damond("predict", short, "--out", out := short.parent / name)
+    earlier, lines = out.read_bytes(), short.read_text().splitlines(keepends=True)
     short.write_text("".join([*lines[:300], lines[300][:-20] + "x\n", *lines[301:]]))
-    (out := short.parent / name).write_text("earlier")
     with pytest.raises(InputError, match="line 301"):
         damond("predict", short, "--out", out)
-    assert (out.read_text(), set(short.parent.iterdir())) == ("earlier", {short, out})
+    assert (out.read_bytes(), set(short.parent.iterdir())) == (earlier, {short, out})
 
 
 def test_an_unknown_extension_is_refused(damond, short):

@@ -182,7 +182,7 @@ def test_the_verdict_says_whether_damond_helps(saved_share, own_bytes, baseline_
         (["--as-recorded", "--save", "5%"], "from the recording"),
         (["--audit", "x", "--html", "x"], "the same file"),
         (["other", "--html", "x"], "about one trace"),
-        (["--audit", "short.txt"], "would replace a trace"),
+        (["--audit", "short.txt"], "short.txt already exists"),
     ],
 )
 def test_bad_usage_is_named_and_writes_nothing(damond, short, monkeypatch, options, message):
