@@ -1,7 +1,7 @@
 """Find the newest lines of an audit log that answer a question, in bounded memory."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime
@@ -35,12 +35,12 @@ class Head(msgspec.Struct, gc=False):
 
 @dataclass(frozen=True)
 class Query:
-    """Which lines are wanted. None is any."""
+    """Which lines are wanted. None, or an empty list, is any."""
 
     target: str | None = None
-    action: str | None = None
-    pid: int | None = None
-    address: int | None = None
+    actions: Sequence[str] = ()
+    pids: Sequence[int] = ()
+    addresses: Sequence[int] = ()
     since: Moment | None = None
     until: Moment | None = None
     events: bool = False
@@ -51,10 +51,10 @@ class Query:
             wanted = self.events and (self.target is None or head.target in (None, self.target))
         else:
             wanted = (
-                (self.address is None or head.start <= self.address < head.end)
+                (not self.addresses or any(head.start <= at < head.end for at in self.addresses))
                 and self.target in (None, head.target)
-                and self.action in (None, head.action)
-                and self.pid in (None, head.space)
+                and (not self.actions or head.action in self.actions)
+                and (not self.pids or head.space in self.pids)
             )
         return (
             wanted
@@ -107,7 +107,7 @@ class Search:
         for line in self._lines():
             try:
                 head = decode(line)
-            except (msgspec.DecodeError, ValueError, RecursionError):
+            except msgspec.DecodeError, ValueError, RecursionError:
                 self.damaged_lines += bool(line.strip())
                 if not readable and self.damaged_lines > 1000:
                     break

@@ -1,10 +1,12 @@
 """The entry point. Command modules import heavy libraries only when they run."""
 
 import sys
+from collections import Counter
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from damond.text import printable
 from damond_policy.errors import DamondError
@@ -18,6 +20,21 @@ COMMANDS = {
 }
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+class _Command(TyperCommand):
+    """Refuses a second value for an option that takes one, where typer would drop the first."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, typed = self.make_parser(ctx).parse_args(list(args))
+        for option, times in () if ctx.resilient_parsing else Counter(typed).items():
+            if (
+                times > 1
+                and isinstance(option, TyperOption)
+                and not (option.multiple or option.is_flag)
+            ):
+                ctx.fail(f"{option.opts[0]} takes one value, but was given {times} times.")
+        return super().parse_args(ctx, args)
 
 
 def _print_version(asked: bool) -> None:
@@ -40,7 +57,7 @@ def _options(
 for _panel, _names in COMMANDS.items():
     for _name in _names:
         _module = import_module(f"damond.cli.{_name}")
-        app.command(_name.replace("_", "-"), rich_help_panel=_panel)(_module.command)
+        app.command(_name.replace("_", "-"), cls=_Command, rich_help_panel=_panel)(_module.command)
 
 
 def _fail(message: str, status: int) -> None:

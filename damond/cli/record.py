@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -40,8 +40,8 @@ def command(
     kdamond: KdamondOption = None,
 ) -> None:
     """Record how memory is accessed, for replay and training. Moves nothing."""
-    selector = given(pid=pid, unit=unit, cgroup=cgroup, process=process)
-    if listen and (selector or command or config or kdamond is not None):
+    selectors: dict[str, list[Any]] = given(pid=pid, unit=unit, cgroup=cgroup, process=process)
+    if listen and (selectors or command or config or kdamond is not None):
         raise InputError("--listen takes no target: the tool that holds DAMON chooses it")
     if duration == 0:
         raise InputError("--duration must be more than 0s")
@@ -50,6 +50,6 @@ def command(
     from damond.live.record import record
     from damond.live.selection import Selection
 
-    selection = Selection(config, selector, command or ())
+    selection = Selection(config, selectors, command or ())
     warn_of_a_near_miss(unit)
     raise typer.Exit(record(selection, out, duration or math.inf, kdamond, listen=listen))

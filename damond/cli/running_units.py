@@ -29,8 +29,10 @@ def near_miss(unit: str, running: list[str]) -> str | None:
     return f"{wanted} is not running, but {near[0]}.service is." if near else None
 
 
-def warn_of_a_near_miss(unit: str | None) -> None:
+def warn_of_a_near_miss(units: list[str] | None) -> None:
     from damond.live.journal import say
 
-    if unit and (remark := near_miss(unit, running_services())):
-        say(f"{remark} Did you mean that one?")
+    running = running_services() if units else []
+    for unit in units or ():
+        if remark := near_miss(unit, running):
+            say(f"{remark} Did you mean that one?")

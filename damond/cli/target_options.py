@@ -11,16 +11,20 @@ Value = TypeVar("Value")
 
 
 def _option(help: str, metavar: str) -> Any:
-    return typer.Option(help=help, metavar=metavar, rich_help_panel="Target")
+    return typer.Option(
+        help=help, metavar=metavar, rich_help_panel="Targets: give as many as you like"
+    )
 
 
 CommandArgument = Annotated[
     list[str] | None, typer.Argument(metavar="[-- COMMAND]", help="Start this, and watch it.")
 ]
-PidOption = Annotated[int | None, _option("A process and its descendants.", "N")]
-UnitOption = Annotated[str | None, _option("A systemd unit.", "NAME")]
-CgroupOption = Annotated[str | None, _option("The cgroups that match a shell pattern.", "PATH")]
-ProcessOption = Annotated[str | None, _option("Every process of this name.", "NAME")]
+PidOption = Annotated[list[int] | None, _option("A process and its descendants.", "N")]
+UnitOption = Annotated[list[str] | None, _option("A systemd unit.", "NAME")]
+CgroupOption = Annotated[
+    list[str] | None, _option("The cgroups that match a shell pattern.", "PATH")
+]
+ProcessOption = Annotated[list[str] | None, _option("Every process of this name.", "NAME")]
 ConfigOption = Annotated[
     Path | None,
     typer.Option(

@@ -103,10 +103,12 @@ def _why_none(status: "Status | None", target: str | None) -> list[str]:
 
 def command(
     target: TargetArgument = None,
-    address: Annotated[int | None, _address_option(help="Only ranges that hold it.")] = None,
-    pid: Annotated[int | None, typer.Option(help="Only this process.")] = None,
+    address: Annotated[
+        list[int] | None, _address_option(help="Only ranges that hold one of these.")
+    ] = None,
+    pid: Annotated[list[int] | None, typer.Option(help="Only these processes.")] = None,
     action: Annotated[
-        Action | None, typer.Option(case_sensitive=False, help="Only this action.")
+        list[Action] | None, typer.Option(case_sensitive=False, help="Only these actions.")
     ] = None,
     since: Annotated[
         Any, _time_option(help="From 14:30, 2027-01-31 14:30, 10min (ago) or +90s (of a trace).")
@@ -135,7 +137,8 @@ def command(
         raise InputError("--since is later than --until")
     status = None if audit else _daemon_status(socket)
     path = audit or _live_log(status)
-    search = Search(path, Query(target, action, pid, address, since, until, events))
+    query = Query(target, action or (), pid or (), address or (), since, until, events)
+    search = Search(path, query)
     lines = list(islice(search, limit))
     for line in reversed(lines):
         if as_json:

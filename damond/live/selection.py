@@ -1,10 +1,11 @@
-"""What to watch: the configuration's targets, or the one that the command line names."""
+"""What to watch: the configuration's targets, or those that the command line names."""
 
 import re
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, count
 from pathlib import Path
 from shutil import which
 from typing import Any
@@ -13,7 +14,7 @@ import psutil
 import pydantic
 
 from damond.config.load import load_config
-from damond.config.schema import Config, TargetConfig, TargetSection
+from damond.config.schema import MAX_TARGETS, Config, TargetConfig, TargetSection
 from damond.config.tunables import show
 from damond.kernel.process import Process
 from damond.live import roots, signals
@@ -23,47 +24,51 @@ from damond.live.state import StateFolder
 from damond_policy.errors import InputError
 from damond_policy.settings import Settings
 
+_MAX_NAME = 64
+
 
 @dataclass
 class Selection:
     """The command line's choices. They hold through reloads."""
 
     config_file: Path | None
-    selector: dict[str, Any]
-    """At most one of `pid`, `unit`, `cgroup` and `process`."""
+    selectors: Mapping[str, Sequence[Any]]
+    """What was given for `pid`, `unit`, `cgroup` and `process`. Each value is a target."""
     command: Sequence[str] = ()
     settings: dict[str, Any] = field(default_factory=dict)
     overrides: dict[str, Any] = field(default_factory=dict)
     """Fields of `TargetConfig`."""
-    root: Process | None = None
+    named: dict[int, Process | None] = field(default_factory=dict)
+    """The process that each `--pid`, or the command, meant. None if it couldn't be opened."""
     child: "subprocess.Popen[bytes] | None" = None
 
     def __post_init__(self) -> None:
-        if len(self.selector) + bool(self.command) > 1:
-            raise InputError("give only one of --pid, --unit, --cgroup, --process and a command")
+        if self.selectors and self.command:
+            raise InputError("give a command, or --pid, --unit, --cgroup and --process, not both")
+        if sum(map(len, self.selectors.values())) > MAX_TARGETS:
+            raise InputError(f"give at most {MAX_TARGETS:,} targets")
         if self.command and not which(self.command[0]):
             raise InputError(f"{self.command[0]}: no such command, or it is not executable")
 
     def load(self) -> tuple[Config, list[TargetConfig]]:
-        """Read the configuration afresh. A target on the command line replaces the file's."""
+        """Read the configuration afresh. Targets on the command line replace the file's."""
         config = load_config(self.config_file)
-        own = self._own_target(config)
-        return config, [self._overridden(t) for t in ([own] if own else config.enabled_targets())]
+        targets = self._own_targets(config) or config.enabled_targets()
+        return config, [self._overridden(target) for target in targets]
 
-    def _own_target(self, config: Config) -> TargetConfig | None:
+    def _own_targets(self, config: Config) -> list[TargetConfig]:
         if self.command:
             # Its pid isn't known yet, and is never looked up by number.
-            return config.resolve(_name(Path(self.command[0]).name), TargetSection(pid=1))
-        for kind, match in self.selector.items():
-            try:
-                section = TargetSection.model_validate({kind: match})
-            except pydantic.ValidationError as error:
-                why = error.errors()[0]["msg"].removeprefix("Value error, ")
-                raise InputError(f"--{kind}: {why}") from None
-            if kind == "pid" and self.root is None:
-                self.root = _open(match)
-            return config.resolve(f"pid-{match}" if kind == "pid" else _name(match), section)
-        return None
+            return [config.resolve(_name(Path(self.command[0]).name), TargetSection(pid=1))]
+        names: dict[TargetSection, str] = {}
+        for kind, matches in self.selectors.items():
+            for match in matches:
+                section = _section(kind, match)
+                if kind == "pid" and match not in self.named:
+                    self.named[match] = _open(match)
+                name = _name(f"pid-{match}" if kind == "pid" else match, taken=names.values())
+                names.setdefault(section, name)
+        return [config.resolve(name, section) for section, name in names.items()]
 
     def _overridden(self, target: TargetConfig) -> TargetConfig:
         values = target.settings.model_dump()
@@ -84,14 +89,18 @@ class Selection:
         if self.command and self.child is None:
             with signals.as_inherited():
                 self.child = subprocess.Popen(self.command)
-            self.root = roots.of_child(self.child.pid)
-        if self.command or self.selector:
-            return {targets[0].name: self.root} if self.root else {}
-        return roots.bind(targets, folder)
+            self.named[self.child.pid] = roots.of_child(self.child.pid)
+        if not (self.command or self.selectors):
+            return roots.bind(targets, folder)
+        names = [target.name for target in targets if target.kind == "pid"]
+        return {name: root for name, root in zip(names, self.named.values(), strict=True) if root}
 
     def finished(self, censuses: Mapping[str, Census]) -> bool:
-        """Whether the pid or command has ended, and all of its descendants that were seen."""
-        if not (self.root or self.child) or (self.root and not self.root.exited()):
+        """Whether every pid, or the command, has ended, and all descendants that were seen."""
+        # A unit, a cgroup or a name may always get another process.
+        if not self.named or self.selectors.keys() - {"pid"}:
+            return False
+        if any(root and not root.exited() for root in self.named.values()):
             return False
         return not any(census.members for census in censuses.values())
 
@@ -116,9 +125,20 @@ class Selection:
             self.child.send_signal(number)
 
 
-def _name(text: str) -> str:
-    """A target's name, which is also part of a file's."""
-    return re.sub(r"[^\w.@:-]+", "-", text).strip(".@:-")[:64] or "target"
+def _section(kind: str, match: object) -> TargetSection:
+    try:
+        return TargetSection.model_validate({kind: match})
+    except pydantic.ValidationError as error:
+        why = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise InputError(f"--{kind}: {why}") from None
+
+
+def _name(text: str, taken: Iterable[str] = ()) -> str:
+    """A target's name, which is also part of a file's. One that is taken gets a number."""
+    stem, used = re.sub(r"[^\w.@:-]+", "-", text).strip(".@:-") or "target", set(taken)
+    endings = chain([""], (f"-{number}" for number in count(2)))
+    names = (stem[: _MAX_NAME - len(ending)] + ending for ending in endings)
+    return next(name for name in names if name not in used)
 
 
 def _open(pid: int) -> Process | None:

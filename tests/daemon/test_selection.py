@@ -22,11 +22,12 @@ def config(tmp_path):
 @pytest.mark.parametrize(
     ("selector", "command", "message"),
     [
-        ({"pid": 1, "unit": "a"}, (), "only one of"),
-        ({"pid": 0}, (), "--pid: .* greater than 0"),
-        ({"pid": 1 << 22}, (), "no such process"),
-        ({"pid": os.getpid()}, (), "damond itself"),
-        ({"cgroup": "../x"}, (), "--cgroup: must name a cgroup below the root"),
+        ({"unit": ["a"]}, ("true",), "not both"),
+        ({"unit": 1001 * ["a"]}, (), "at most 1,000"),
+        ({"pid": [0]}, (), "--pid: .* greater than 0"),
+        ({"pid": [1 << 22]}, (), "no such process"),
+        ({"pid": [os.getpid()]}, (), "damond itself"),
+        ({"cgroup": ["a", "../x"]}, (), "--cgroup: must name a cgroup below the root"),
         ({}, ("no-such-program",), "no such command"),
     ],
 )
@@ -36,9 +37,36 @@ def test_a_bad_target_is_refused_with_its_cause(config, selector, command, messa
 
 
 def test_the_command_line_replaces_the_files_targets_and_overrides_its_defaults(config):
-    _, (target,) = Selection(config, {"cgroup": "/a/b*"}, settings={"stall_share": 0.01}).load()
+    _, (target,) = Selection(config, {"cgroup": ["/a/b*"]}, settings={"stall_share": 0.01}).load()
     assert (target.name, target.match) == ("a-b", "a/b*")
     assert (target.settings.stall_share, target.settings.save_share) == (0.01, None)
+
+
+def test_each_selector_is_a_target_with_a_name_of_its_own(config):
+    long = 70 * "x"
+    selectors = {"unit": ["db", "web", "db.service"], "process": ["db", long, long + "y"]}
+    assert [(t.name, t.kind, t.match) for t in Selection(config, selectors).load()[1]] == [
+        ("db", "unit", "db.service"),
+        ("web", "unit", "web.service"),
+        ("db-2", "process", "db"),
+        (64 * "x", "process", long),
+        (62 * "x" + "-2", "process", long + "y"),
+    ]
+
+
+@pytest.mark.parametrize(("others", "ends"), [({}, True), ({"unit": ["db"]}, False)])
+def test_several_pids_end_the_run_with_the_last_unless_more_may_come(config, others, ends):
+    pipe = subprocess.PIPE
+    with subprocess.Popen(["cat"], stdin=pipe) as a, subprocess.Popen(["cat"], stdin=pipe) as b:
+        selection = Selection(config, others | {"pid": [a.pid, b.pid, a.pid]})
+        selection.load()
+        a.communicate()
+        found = selection.roots(selection.load()[1], None)  # As at a reload.
+        assert {name: root.pid for name, root in found.items()} == {
+            f"pid-{each.pid}": each.pid for each in (a, b)
+        }
+        assert not selection.finished({})
+    assert selection.finished({}) == ends
 
 
 def test_a_setting_out_of_range_is_refused(config):
