@@ -224,7 +224,7 @@ def _samples(intervals: _Intervals | None) -> float:
 
 def _source_name(record: _Record) -> str:
     name = f"kdamond.{record.kdamond_idx or 0}"
-    if record.context_idx:
+    if record.context_idx not in (None, 0, "0"):
         name += f" context {record.context_idx}"
     return name if record.scheme_idx is None else f"{name} scheme {record.scheme_idx}"
 

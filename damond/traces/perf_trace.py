@@ -12,7 +12,7 @@ import re
 _LINE = re.compile(rb"(?m)^([^#\n][^\n]{0,255}?)damon:(damon_(?:region_)?aggregated)\((.*)")
 _TIME = re.compile(rb"(?<!\S)(\d{1,14})\.(\d{3})\s")
 _THREAD = re.compile(rb"/(\d{1,10})\s")
-_FIELD = re.compile(rb"\s*(\w+):\s+(-?\d{1,20}|0x[0-9a-f]{1,16})")
+_FIELD = re.compile(rb"\s*(\w+):\s+(-?\d{1,20}|0x[0-9a-f]{1,16})\s*")
 _NAMES = (b"target_id", b"nr_regions", b"start", b"end", b"nr_accesses")
 
 

@@ -71,7 +71,9 @@ def test_snapshots_that_are_converted_together_keep_their_own_units_and_faults(r
 def test_records_of_one_kdamond_are_joined_by_time(read):
     snapshots = [snapshot(time * 10**9, (0, 4096, 1)) for time in (1, 2)]
     keys = (0, 0), (0, 1), (1, 0)
-    got = read(dumps(*(record(*snapshots, kdamond_idx=k, target_id=t) for k, t in keys)))
+    got = read(
+        dumps(*(record(*snapshots, kdamond_idx=k, context_idx="0", target_id=t) for k, t in keys))
+    )
     assert [(each.source, each.space.tolist()) for each in got.items] == [
         *2 * [("kdamond.0", [0, 1])],
         *2 * [("kdamond.1", [0])],
