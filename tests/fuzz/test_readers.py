@@ -195,7 +195,7 @@ LOG = [
     STAMP | {"event": "outcome", "move": "pageout", "error": None},
     STAMP | {"event": "config", "config": {"cells": 16}},
 ]
-QUERIES = [{}, {"address": 4096}, {"since": 1.0}, {"until": why.parse_moment("2030-01-01")}]
+QUERIES = [{}, {"address": [4096]}, {"since": 1.0}, {"until": why.parse_moment("2030-01-01")}]
 
 
 @fuzz
