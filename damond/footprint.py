@@ -40,7 +40,7 @@ def _defer(package: str, *parts: str) -> None:
 def for_scoring() -> None:
     """Call it before LightGBM is imported, which would take twice the time and memory."""
     # LightGBM imports scipy.sparse, whose `from numpy import *` would load these.
-    _defer("numpy", "f2py", "polynomial", "testing")
+    _defer("numpy", "f2py", "fft", "ma", "polynomial", "random", "testing")
     _import_without("lightgbm", "sklearn", "pandas", "pyarrow")
 
 

@@ -63,7 +63,7 @@ class Counters:
     cpu_s: float
 
     @classmethod
-    def read(cls, instance: Instance) -> "Counters":
+    def read(cls, instance: Instance) -> Counters:
         some = (instance.cgroup / "memory.pressure").read_text().splitlines()[0]
         return cls(
             time.monotonic(),

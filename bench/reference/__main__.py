@@ -1,6 +1,6 @@
 """python -m bench.reference [--seeds N] [--html FILE] [--json]"""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 import numpy as np
@@ -37,6 +37,7 @@ def _blocks(results: dict[str, list[Aucs]], analysis: Analysis) -> Iterator[Bloc
     lost = {name: [each.seen for each in draws] - unseen[name] for name, draws in results.items()}
     yield Heading(f"AUC on a workload never seen, the mean of {len(results[NINE])} draws")
     means = {f"{name}, published": aucs for name, aucs in PUBLISHED.items()}
+    table: list[tuple[str, Iterable[float]]]
     table = [*means.items(), *((name, aucs.mean(axis=0)) for name, aucs in unseen.items())]
     table.append(("Gain from until_next", (unseen[TEN] - unseen[NINE]).mean(axis=0)))
     yield Table(["", *COLUMNS], [[name, *(f"{x:.4f}" for x in aucs)] for name, aucs in table])

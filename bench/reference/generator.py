@@ -40,7 +40,8 @@ def _rates(rng: np.random.Generator, kind: str, regions: Ints) -> Floats:
         period = rng.integers(15, 61, BLOCK)
         return 6.0 * ((tick + rng.integers(period)) % period < 3)
     if kind == "scan":
-        return 6.0 * ((tick - 2 * regions) % 240 < 2)
+        scanned: Floats = 6.0 * ((tick - 2 * regions) % 240 < 2)
+        return scanned
     if kind == "bursty":
         stays = rng.geometric([0.025, 0.2], (BLOCK, TICKS // 2, 2)).reshape(BLOCK, -1)
         return 5.0 * np.hstack([each.cumsum().searchsorted(tick, "right") % 2 for each in stays])

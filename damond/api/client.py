@@ -55,7 +55,7 @@ class Client:
             if answer["version"] > VERSION:
                 raise DamondError("the running daemon is newer than this command")
             return msgspec.convert(answer, Status)
-        except (FileNotFoundError, ConnectionRefusedError):
+        except FileNotFoundError, ConnectionRefusedError:
             problem = "damond is not running there. Start it with: systemctl start damond"
         except PermissionError:
             problem = "permission denied. Run this as root."
@@ -65,7 +65,7 @@ class Client:
             problem = f"no answer in {TIMEOUT_S} s. To stop the daemon: systemctl stop damond"
         except OSError as error:
             problem = str(error.strerror or error)
-        except (HTTPException, msgspec.DecodeError, KeyError, TypeError):
+        except HTTPException, msgspec.DecodeError, KeyError, TypeError:
             problem = "the answer is not damond's"
         raise DamondError(f"{self.path}: {problem}")
 

@@ -26,8 +26,8 @@ class Daemon(Protocol):
     def restore(self, target: str | None) -> None:
         """Pause, and start to bring the memory back. The state is `restoring`, then `paused`."""
 
-    def model(self, target: str | None) -> "Model":
+    def model(self, target: str | None) -> Model:
         """The target's model, or the default one."""
 
-    def recent_rows(self, target: str | None) -> "Floats":
+    def recent_rows(self, target: str | None) -> Floats:
         """The feature rows of the last tick, of one target or all. There may be none."""

@@ -58,7 +58,7 @@ def describe(raw: bytes, *, all_features: bool = False) -> str | None:
     """A decision with its reason and evidence, or one line for another event. None if damaged."""
     try:
         return _described(raw, all_features)
-    except (msgspec.DecodeError, ValueError, OverflowError, RecursionError):
+    except msgspec.DecodeError, ValueError, OverflowError, RecursionError:
         return None
 
 

@@ -107,7 +107,7 @@ class Search:
         for line in self._lines():
             try:
                 head = decode(line)
-            except (msgspec.DecodeError, ValueError, RecursionError):
+            except msgspec.DecodeError, ValueError, RecursionError:
                 self.damaged_lines += bool(line.strip())
                 if not readable and self.damaged_lines > 1000:
                     break

@@ -101,7 +101,7 @@ def command(
     raise typer.Exit(max((failure.exit_status for failure in summary.failures), default=0))
 
 
-def _one(path: Path, options: "Options", audit: Path | None, html: Path | None) -> "Result":
+def _one(path: Path, options: Options, audit: Path | None, html: Path | None) -> Result:
     from damond.replay.run import Listener, replay
     from damond.report.page import require_html
     from damond.report.replay_page import ReplayPage
@@ -132,7 +132,7 @@ def _one(path: Path, options: "Options", audit: Path | None, html: Path | None) 
         return result
 
 
-def _many(paths: list[Path], options: "Options", scheduler: str | None) -> "Summary":
+def _many(paths: list[Path], options: Options, scheduler: str | None) -> Summary:
     from damond.replay.many import on_all_cores, summarise
     from damond.report.terminal import progress
     from damond_policy.model import Model

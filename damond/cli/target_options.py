@@ -1,13 +1,11 @@
 """How `run` and `record` are told what to watch."""
 
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 
 from damond import paths
-
-Value = TypeVar("Value")
 
 
 def _option(help: str, metavar: str) -> Any:
@@ -37,6 +35,6 @@ KdamondOption = Annotated[
 ]
 
 
-def given(**options: Value | None) -> dict[str, Value]:
+def given[Value](**options: Value | None) -> dict[str, Value]:
     """The options that were typed."""
     return {name: value for name, value in options.items() if value is not None}

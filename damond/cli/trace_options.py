@@ -49,7 +49,7 @@ def _each(given: Any) -> list[Path]:
     return [Path(each) for each in (given if isinstance(given, list | tuple) else [given])]
 
 
-def settings_from(**given: float | None) -> "Settings":
+def settings_from(**given: float | None) -> Settings:
     """The daemon's defaults, except where an option was given."""
     from pydantic import ValidationError
 
@@ -61,7 +61,7 @@ def settings_from(**given: float | None) -> "Settings":
         raise InputError(f"{_RULES[str(error.errors()[0]['loc'][0])]}.") from None
 
 
-def inputs_of(trace: Path, model: "Model") -> list[Path]:
+def inputs_of(trace: Path, model: Model) -> list[Path]:
     """The files that no output may replace. Standard input may be redirected from one."""
     from damond_policy.model import MANIFEST_FILE, MODEL_FILE
 

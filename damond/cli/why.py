@@ -59,7 +59,7 @@ _address_option = option(parse_address, "ADDRESS")
 _time_option = option(parse_moment, "TIME")
 
 
-def _daemon_status(socket: Path | None) -> "Status | None":
+def _daemon_status(socket: Path | None) -> Status | None:
     from damond.api.client import Client
 
     with suppress(DamondError):
@@ -67,7 +67,7 @@ def _daemon_status(socket: Path | None) -> "Status | None":
     return None
 
 
-def _live_log(status: "Status | None") -> Path:
+def _live_log(status: Status | None) -> Path:
     """The log that the daemon writes or, if it isn't running, the configured one."""
     if status and status.audit_log:
         return Path(status.audit_log)
@@ -84,7 +84,7 @@ def _live_log(status: "Status | None") -> Path:
     return path
 
 
-def _why_none(status: "Status | None", target: str | None) -> list[str]:
+def _why_none(status: Status | None, target: str | None) -> list[str]:
     """What the daemon knows that explains an empty answer."""
     if status is None:
         return []

@@ -68,7 +68,7 @@ def _is_manifest(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             Manifest.model_validate_json(file.read(MAX_FILE_BYTES))
-    except (OSError, ValidationError):
+    except OSError, ValidationError:
         return False
     return True
 

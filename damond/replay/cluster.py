@@ -57,7 +57,7 @@ def _connect(address: str) -> Any:
     try:
         # A client that is given a bad address fails slowly, and noisily as it is collected.
         _dask.comm.get_address_host_port(address)
-    except (ValueError, NotImplementedError):
+    except ValueError, NotImplementedError:
         raise InputError(f"--scheduler {address!r}: write it like tcp://HOST:8786.") from None
     try:
         client = _dask.Client(address, timeout=_WAIT_S, set_as_default=False)
@@ -65,7 +65,7 @@ def _connect(address: str) -> Any:
         raise DamondError(f"no Dask scheduler answers at {address}: {error}") from None
     try:
         client.wait_for_workers(1, timeout=_WAIT_S)
-    except (TimeoutError, _dask.exceptions.WorkerStartTimeoutError):
+    except TimeoutError, _dask.exceptions.WorkerStartTimeoutError:
         client.close()
         raise DamondError(
             f"the Dask scheduler at {address} has no workers. Start one with `dask worker`."

@@ -113,7 +113,7 @@ def _show_config(console: Console, title: str, config: str) -> None:
         console.print(config, soft_wrap=True)
 
 
-def show_summary(console: Console, summary: "Summary") -> None:
+def show_summary(console: Console, summary: Summary) -> None:
     if not summary.traces:
         return
     rows = [
@@ -152,7 +152,7 @@ def _joint_remarks(names: Sequence[str], results: Sequence[Result]) -> list[str]
     return remarks
 
 
-def _short_names(summary: "Summary") -> list[str]:
+def _short_names(summary: Summary) -> list[str]:
     """Without the folder that they share."""
     paths = [each.trace.split("/") for each in summary.traces]
     folders = zip(*(parts[:-1] for parts in paths), strict=False)
@@ -160,7 +160,7 @@ def _short_names(summary: "Summary") -> list[str]:
     return ["/".join(parts[shared:]) for parts in paths]
 
 
-def _overall(summary: "Summary") -> str:
+def _overall(summary: Summary) -> str:
     count, failed = len(summary.traces), len(summary.failures)
     text = f"damond would help on {summary.verdicts.get('helps', 0)} of {count} traces."
     if summary.mean_refault_ratio is not None:

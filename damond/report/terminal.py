@@ -31,7 +31,7 @@ def progress() -> Progress:
     )
 
 
-def shown(trace: "Trace", verb: str) -> Generator["Tick", None, None]:
+def shown(trace: Trace, verb: str) -> Generator[Tick]:
     """A trace's ticks, under a bar that follows how much of it has been read."""
     with progress() as bars:
         task = bars.add_task(verb, total=None)

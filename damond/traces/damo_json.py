@@ -15,6 +15,7 @@ import numpy as np
 from damond.traces import damo_numbers as numbers
 from damond.traces.damo_numbers import Number
 from damond.traces.damo_regions import RegionList, RegionLists
+from damond.traces.nesting import nests_deeper
 from damond.traces.snapshot import (
     MAX_SOURCES,
     MAX_TIME_S,
@@ -31,6 +32,7 @@ MAX_SNAPSHOTS = 1_000_000
 MAX_ROWS = 50_000_000
 """A target's snapshots come only after all of the last target's, so all rows are held."""
 MAX_SNAPSHOT_BYTES = 192 << 20
+MAX_DEPTH = 64
 _SPARE_OUTLINE_BYTES = 4 << 20
 _OUTLINE_BYTES_PER_SNAPSHOT = 1 << 10
 
@@ -179,6 +181,8 @@ def _source_name(record: _Record) -> str:
 
 
 def _records(splitter: _Splitter, remarks: Remarks) -> list[_Record]:
+    if nests_deeper(splitter.outline, MAX_DEPTH):
+        raise TraceError(f"this is not a damo record: it nests more than {MAX_DEPTH} levels deep.")
     decode = msgspec.json.Decoder(list[_Record]).decode
     try:
         try:
@@ -192,7 +196,7 @@ def _records(splitter: _Splitter, remarks: Remarks) -> list[_Record]:
                 raise
         remarks.cut_off(f"byte {splitter.offset:,} of the JSON")
         return decode(splitter.outline[: splitter.whole_to] + b"}]}]") if splitter.whole_to else []
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise TraceError(f"this is not a damo record: {_located(error, splitter)}.") from None
 
 

@@ -42,7 +42,7 @@ class _Array(msgspec.Struct, array_like=True):
     def values(self) -> np.ndarray:
         return np.frombuffer(self.data, self.dtype).reshape(self.shape).copy()
 
-    def toggled(self, other: "_Array | None") -> "_Array":
+    def toggled(self, other: _Array | None) -> _Array:
         """XOR with the tick before turns what didn't change into zeros. Twice undoes it."""
         if other is None or len(other.data) != len(self.data):
             return self

@@ -38,7 +38,7 @@ TOOLS = (
 )
 
 
-def text_of(tool: Tool, source: BufferedIOBase | Stream) -> Generator[bytes, None, None]:
+def text_of(tool: Tool, source: BufferedIOBase | Stream) -> Generator[bytes]:
     """Run `tool` on a regular file, or on a copy of a stream."""
     name = " ".join(tool.command[:2])
     if not shutil.which(tool.command[0]):

@@ -53,7 +53,8 @@ class Cells:
     def by_space(self) -> dict[int, slice]:
         """Where each address space's cells are."""
         spaces, first, counts = np.unique(self.space, return_index=True, return_counts=True)
-        return dict(zip(spaces.tolist(), map(slice, first, first + counts), strict=True))
+        places = map(slice, first, first + counts, strict=True)
+        return dict(zip(spaces.tolist(), places, strict=True))
 
     @cached_property
     def size_bytes(self) -> Ints:
@@ -66,7 +67,7 @@ class Cells:
         follows[1:] = (self.start[1:] == self.end[:-1]) & (self.space[1:] == self.space[:-1])
         return follows
 
-    def origins(self, old: "Cells") -> Ints:
+    def origins(self, old: Cells) -> Ints:
         """For each cell, the index of the cell in `old` whose history it inherits, or -1.
 
         That is the old cell under its middle or, failing that, the first that overlaps it.
@@ -82,7 +83,7 @@ class Cells:
                 origin[mine] = np.where(overlaps, found, origin[mine])
         return origin
 
-    def among(self, others: "Cells") -> Ints:
+    def among(self, others: Cells) -> Ints:
         """For each cell, the index of the identical cell in `others`, or -1."""
         origin = self.origins(others)
         if not len(others):

@@ -128,8 +128,12 @@ class Outlook:
         median_s = self.history.gap_median_s[self.cells]
         ahead_s = self.view.since_burst_s[self.cells] + self.horizon_s - median_s
         due = ahead_s / (self.history.gap_spread_s[self.cells] + 1 + 0.05 * median_s)
-        return np.where(median_s > 0, due, -NEVER_S)
+        known: Floats = np.where(median_s > 0, due, -NEVER_S)
+        return known
 
     def sweep_due(self) -> Floats:
         until_s = self.history.sweep_due_s[self.cells] - self.history.time_s
-        return np.where(until_s > -3 * self.history.tick_s, until_s / self.horizon_s, NEVER_S)
+        due: Floats = np.where(
+            until_s > -3 * self.history.tick_s, until_s / self.horizon_s, NEVER_S
+        )
+        return due

@@ -67,7 +67,7 @@ def test_a_trace_that_ends_between_ticks_decides_and_predicts_as_a_longer_one(da
 
     whole = outputs(700)
     for count in (296, 355):
-        assert all(map(str.startswith, whole, outputs(count)))
+        assert all(map(str.startswith, whole, outputs(count), strict=True))
 
 
 def test_memory_is_counted_once_when_its_kdamond_restarts(damond, tmp_path):

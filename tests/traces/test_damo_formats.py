@@ -104,7 +104,7 @@ def test_a_cut_anywhere_keeps_the_snapshots_before_it(read, data):
         (dumps(record(snapshot("soon", (0, 9, 1)))), "snapshot 1: 'soon' is not a time"),
         (JSON.replace(b'"end_time": "102', b'"end_time"  "102'), "after snapshot 2"),
         (dumps({"pid": "162", "contexts": []}), "not a damo record"),
-        (b'[{"a":' + b"[" * 100_000, "not a damo record"),
+        (b'[{"a":' + b"[" * 100_000, "not a damo record: it nests more than 64 levels"),
         (zlib.compress(JSON)[:-3] + b"bad", "compressed data is damaged"),
         (LEGACY[:16] + b"\3" + LEGACY[17:], "version 3"),
         (LEGACY[:212] + b"\xff" * 8 + LEGACY[220:], "byte 212"),

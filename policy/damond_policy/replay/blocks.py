@@ -46,7 +46,7 @@ class Block:
         quiet_s: Floats = np.minimum.accumulate(stop_s[::-1])[::-1] - clock_s
         return quiet_s
 
-    def backwards(self, values: Floats, before: "Block", fill: float) -> Floats:
+    def backwards(self, values: Floats, before: Block, fill: float) -> Floats:
         """Per-cell values in the layout of the block before: the least of each cell's heirs."""
         if self.origin is None:
             return values

@@ -92,7 +92,7 @@ class Comparison:
         return self._point(self.row["live"], None) if self.row["live"].any() else None
 
     def _curve(self, sums: Floats, ages_s: Sequence[float] = ()) -> list[Point]:
-        _, distinct = np.unique(sums[FAR], return_index=True)
+        distinct = np.unique(sums[FAR], return_index=True)[1].tolist()
         return [self._point(sums[:, i], ages_s[i] if i < len(ages_s) else None) for i in distinct]
 
     def _point(self, sums: Floats, age_s: float | None) -> Point:

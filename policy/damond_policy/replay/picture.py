@@ -24,7 +24,7 @@ class _Column:
     """Per layer and band: the share of its cells, added up over the ticks."""
     row: Floats
 
-    def absorb(self, later: "_Column") -> "_Column":
+    def absorb(self, later: _Column) -> _Column:
         if later.bands is not self.bands:
             self.layers = inherit(self.layers, later.bands.origins(self.bands), 0)
         self.bands, self.ticks = later.bands, self.ticks + later.ticks
@@ -77,7 +77,7 @@ class Picture:
             columns[-1].absorb(column)
             return
         if len(columns) == MAX_COLUMNS:
-            columns[:] = map(_Column.absorb, columns[::2], columns[1::2])
+            columns[:] = map(_Column.absorb, columns[::2], columns[1::2], strict=True)
             self._ticks_per_column *= 2
         columns.append(column)
 

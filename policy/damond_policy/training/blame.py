@@ -121,7 +121,7 @@ def _slices(
     yield "time", f"before {split_s:.0f} s", rows.time_s < split_s
     yield "time", f"from {split_s:.0f} s", rows.time_s >= split_s
     present = np.unique(rows.workload)
-    for workload in present:
+    for workload in present.tolist():
         own, prefix = rows.workload == workload, ""
         if len(present) > 1:
             yield "workload", names[workload], own

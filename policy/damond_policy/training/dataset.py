@@ -54,7 +54,7 @@ class Rows:
         return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))
 
     @classmethod
-    def join(cls, parts: Sequence["Rows"]) -> Self:
+    def join(cls, parts: Sequence[Rows]) -> Self:
         """The rows of one or more parts, in order."""
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 

@@ -87,7 +87,7 @@ def diagnose(rows: Rows, p_hot: Floats) -> Diagnostics:
     hot, said, labels = rows.hot, p_hot >= THRESHOLD, [False, True]
     confusion = metrics.confusion_matrix(hot, said, labels=labels)
     *rates, support = metrics.precision_recall_fscore_support(
-        hot, said, labels=labels, zero_division=np.nan
+        hot, said, labels=labels, average=None, zero_division=np.nan
     )
     classes = [
         ClassScore(name, int(support[i]), *(None if np.isnan(r[i]) else float(r[i]) for r in rates))

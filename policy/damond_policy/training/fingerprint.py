@@ -36,7 +36,7 @@ class Fingerprint:
     def digest(self) -> str:
         return self._whole.hexdigest()[:32]
 
-    def overlaps(self, other: "Fingerprint") -> bool:
+    def overlaps(self, other: Fingerprint) -> bool:
         """Whether both hold the same stretch of one recording."""
         if self.digest == other.digest:
             return True

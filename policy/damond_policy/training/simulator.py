@@ -28,7 +28,7 @@ def _run_job(rng: Rng, use: Floats, starts: Floats) -> None:
     crossing = rng.choice([_spread(rng, 0.05, 2), _spread(rng, 1, gap + 1)], p=[0.75, 0.25])
     offsets = np.linspace(0, crossing, count)[:: rng.choice([1, -1], p=[0.8, 0.2])]
     if rng.random() < 0.1:
-        offsets = rng.uniform(0, crossing, count)
+        offsets = rng.uniform(0, crossing, len(offsets))
     length = 1 if rng.random() < 0.7 else int(_spread(rng, 2, 3 + gap / 5))
     level = _spread(rng, 0.3, 8) if length > 1 else rng.choice([1, 1, 1, 2, _spread(rng, 0.15, 1)])
     levels = np.full(count, level)

@@ -27,7 +27,8 @@ def time_at(rows: Sample, share: float, horizon_s: float) -> Floats:
     for workload in np.unique(rows.workload[scored]) if share < 1 else ():
         own_s = rows.time_s[scored & (rows.workload == workload)]
         times_s[workload] = np.quantile(own_s, share, method="lower")
-    return times_s[rows.workload]
+    by_row_s: Floats = times_s[rows.workload]
+    return by_row_s
 
 
 def split_between(rows: Sample, start_s: Floats, end_s: Floats | float, horizon_s: float) -> Split:
