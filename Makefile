@@ -6,14 +6,18 @@ GUEST := $(DEV)/python -m guest --cpus 1
 PYTEST := pytest -q -p no:cacheprovider --durations=5
 LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.15 \
 	--generate-hashes --no-header --no-annotate
+NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2> /dev/null
+NO_PYTHON := damond needs Python 3.15 or later, and '$(PYTHON)' is older or missing. Get one with \
+	'uv python install 3.15' or as docs/install.md shows, then run make with PYTHON=python3.15 \
+	or its path.
 
 GUEST_PACKAGES := qemu-system-x86 busybox-static kmod debian-archive-keyring libgomp1 procps \
 	e2fsprogs systemd redis-server sqlite3
-TEST_PACKAGES := chromium dbus curl file linux-perf trace-cmd init-system-helpers python3-venv
+TEST_PACKAGES := chromium dbus curl file linux-perf trace-cmd init-system-helpers binutils
 BENCH_PACKAGES := default-jdk-headless nodejs oomd
 
 .PHONY: demo demo-live test lint test-host test-live test-systemd test-smoke \
-	model bench bench-wide soak bench-live deb lock dev guest-tools test-tools
+	model bench bench-wide soak bench-live deb lock dev guest-tools test-tools FORCE
 .DELETE_ON_ERROR:
 
 demo: .venv-service/.project
@@ -78,6 +82,7 @@ deb:
 lock:
 	$(LOCK) -o requirements/service.txt
 	$(LOCK) --all-extras --group dev -c requirements/service.txt -o requirements/dev.txt
+	packaging/lock-python
 
 dev: .venv/.project
 
@@ -87,10 +92,15 @@ guest-tools: dev .venv-service/.project
 test-tools: guest-tools
 	.ci/install-packages $(TEST_PACKAGES)
 
+# An environment is made afresh if its Python is too old or gone.
+.venv/pyvenv.cfg .venv-service/pyvenv.cfg: FORCE
+	@$(@D)/bin/python $(NEW_ENOUGH) || { \
+		$(PYTHON) $(NEW_ENOUGH) || { echo "$(NO_PYTHON)" >&2; exit 1; }; \
+		$(PYTHON) -m venv --clear $(@D); }
+
 .venv/.libraries: requirements/dev.txt
 .venv-service/.libraries: requirements/service.txt
-.venv/.libraries .venv-service/.libraries:
-	$(PYTHON) -m venv $(@D)
+.venv/.libraries .venv-service/.libraries: %/.libraries: %/pyvenv.cfg
 	$(@D)/bin/pip install --quiet --disable-pip-version-check --require-hashes -r $<
 	touch $@
 

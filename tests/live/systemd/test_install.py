@@ -1,9 +1,10 @@
 import re
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.live.systemd.host import api, kdamond_count, run, unit_property, until
+from tests.live.systemd.host import DAMOND, api, kdamond_count, run, unit_property, until
 
 pytestmark = pytest.mark.usefixtures("package")
 
@@ -21,6 +22,27 @@ def test_the_unit_is_the_shipped_one_and_is_confined():
     assert unit_property("DropInPaths") == ""
     report = run("systemd-analyze", "security", "damond")
     assert float(re.search(r"exposure level .*: ([\d.]+)", report)[1]) <= 3.5
+
+
+def test_it_runs_on_a_host_with_no_python():
+    assert "python" not in run("dpkg-query", "--show", "--showformat=${Depends}", "damond")
+    patterns = ("bin/python*", "lib/python*", "lib/*/libpython*.so*", "local/lib/python*")
+    pythons = {path.resolve() for each in patterns for path in Path("/usr").glob(each)}
+    pythons |= {Path(sys.executable).resolve(), Path(re.__file__).parent.parent}
+    hide = (
+        'for path; do if [ -d "$path" ]; then mount -t tmpfs none "$path";'
+        ' elif [ -e "$path" ]; then mount --bind /dev/null "$path"; fi; done;'
+        f"if /usr/bin/python3 -V || {sys.executable} -V; then exit 1; fi; exec {DAMOND} demo"
+    )
+    assert "damond would help" in run("unshare", "--mount", "sh", "-ec", hide, "sh", *pythons)
+
+
+def test_every_bundled_library_comes_with_its_licence():
+    lock = Path(__file__).parents[3] / "packaging/python-amd64.lock"
+    pinned = re.findall(r"/([^/]+)-[^-/]+\.conda#", lock.read_text())
+    licences = Path("/usr/share/doc/damond/licences")
+    assert pinned
+    assert {path.parent.name for path in licences.glob("*/*")} == set(pinned)
 
 
 def test_bash_completes_a_command():

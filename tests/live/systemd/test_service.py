@@ -56,6 +56,14 @@ def test_the_daemon_is_small_unswappable_and_leaves_no_core():
     assert re.search(r"core file size +0 +0", Path(f"/proc/{main_pid()}/limits").read_text())
 
 
+def test_the_daemon_takes_only_the_c_and_openmp_runtimes_from_the_host():
+    mapped = re.findall(r" r-xp .* (/.*)", Path(f"/proc/{main_pid()}/maps").read_text())
+    assert "/usr/lib/damond/bin/python3.15" in mapped
+    hosts = {Path(path).name for path in mapped if not path.startswith("/usr/lib/damond/")}
+    runtimes = r"ld-linux|lib(c|m|dl|rt|util|pthread|gcc_s|gomp|stdc\+\+)\.so"
+    assert [name for name in hosts if not re.match(runtimes, name)] == []
+
+
 def test_other_users_can_read_the_metrics_but_not_the_log_or_the_socket():
     nobody = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
     assert "permission denied" in run(*nobody, DAMOND, "pause", status=1)
