@@ -101,7 +101,7 @@ test-tools: guest-tools
 .venv/.libraries: requirements/dev.txt
 .venv-service/.libraries: requirements/service.txt
 .venv/.libraries .venv-service/.libraries: %/.libraries: %/pyvenv.cfg
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --require-hashes -r $<
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --require-hashes -r $(filter %.txt,$^)
 	touch $@
 
 # An editable install still copies models/, so a new model needs a new install.
