@@ -48,7 +48,7 @@ def _each(given: Any) -> list[Path]:
     return [Path(each) for each in (given if isinstance(given, list | tuple) else [given])]
 
 
-def settings_from(**given: float | None) -> "Settings":
+def settings_from(**given: float | None) -> Settings:
     """The daemon's defaults, except where an option was given."""
     from pydantic import ValidationError
 

@@ -40,7 +40,7 @@ class Selection:
     """Fields of `TargetConfig`."""
     named: dict[int, Process | None] = field(default_factory=dict)
     """The process that each `--pid`, or the command, meant. None if it couldn't be opened."""
-    child: "subprocess.Popen[bytes] | None" = None
+    child: subprocess.Popen[bytes] | None = None
 
     def __post_init__(self) -> None:
         if self.selectors and self.command:

@@ -26,7 +26,7 @@ class Stateful:
         for name, fill in self._fills.items():
             setattr(self, name, inherit(getattr(self, name), origin, fill))
 
-    def _fields(self, prefix: str = "") -> Iterator[tuple[str, "Stateful", str]]:
+    def _fields(self, prefix: str = "") -> Iterator[tuple[str, Stateful, str]]:
         for name, value in vars(self).items():
             if isinstance(value, Stateful):
                 yield from value._fields(f"{prefix}{name}.")

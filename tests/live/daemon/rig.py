@@ -80,7 +80,9 @@ class Cgroup:
         threads = (self.path / "cgroup.threads").read_text().split()
         processes = {counter(f"/proc/{tid}/status", "Tgid:"): tid for tid in threads}
         rollups = [f"/proc/{tid}/smaps_rollup" for tid in processes.values()]
-        return sum(counter(file, key) for file in rollups for key in ("Pss_Anon:", "SwapPss:")) << 10
+        return (
+            sum(counter(file, key) for file in rollups for key in ("Pss_Anon:", "SwapPss:")) << 10
+        )
 
     def set(self, file, value):
         (self.path / file).write_text(str(value))
