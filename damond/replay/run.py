@@ -100,8 +100,10 @@ def _result(
     if not trace.residency_known:
         remarks += verdict.untouched_remarks(figures)
     if judged.code != "cannot_judge":
-        overspent = any(source.overspent for source in sources.values())
-        remarks += verdict.remarks(figures, targets.values(), settings, by_idle_age, overspent)
+        held_bytes = sum(source.held_byte_s for source in sources.values()) / (
+            longest.watched_s or 1
+        )
+        remarks += verdict.remarks(figures, targets.values(), settings, by_idle_age, held_bytes)
     return Result(
         **vars(figures),
         trace=trace.name,

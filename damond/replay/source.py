@@ -26,8 +26,7 @@ class Source:
             for share in options.curve_shares
         ]
         self.account = Account(1 + len(self._others), self.engine.settings.horizon_s, picture)
-        self.by_idle_age_s = self.watched_s = 0.0
-        self.overspent = False
+        self.by_idle_age_s = self.watched_s = self.held_byte_s = 0.0
 
     def step(self, tick: Tick) -> Plan:
         """Decide and account for one tick."""
@@ -42,7 +41,7 @@ class Source:
         self.account.add(tick.observation, [plan, *others])
         self.watched_s += seen.covered_s
         self.by_idle_age_s += seen.covered_s * plan.by_idle_age
-        self.overspent |= any(each.event == "over_budget" for each in plan.notices)
+        self.held_byte_s += seen.covered_s * plan.held_bytes
         return plan
 
     def _follow_settings(self, tick: Tick) -> None:

@@ -128,12 +128,12 @@ def remarks(
     targets: Iterable[Figures],
     settings: Settings,
     by_idle_age: float,
-    overspent: bool,
+    held_bytes: float,
 ) -> list[str]:
     """What qualifies a verdict.
 
-    `by_idle_age` is the share of the time spent in fallback, and `overspent` whether a stall budget
-    ever ran out.
+    `by_idle_age` is the share of the time spent in fallback, and `held_bytes` what the stall
+    budget kept in RAM, on average.
     """
     found, own, goal = [], figures.policies["damond"], settings.save_share
     if goal is not None and abs(own.saved_share - goal) > _MISSED_GOAL:
@@ -146,10 +146,9 @@ def remarks(
     ):
         rate = show("move_bytes_per_s", settings.move_bytes_per_s)
         found.append(f"The cap of {rate} on moved memory held the saving back.")
-    if (
-        goal is None
-        and (overspent or own.stall_share > _USED_UP * settings.stall_share)
-        and own.saved_share < figures.policies["oracle"].saved_share / 2
+    used_up = goal is None and own.stall_share > _USED_UP * settings.stall_share
+    if held_bytes > _NOTABLE * figures.monitored_bytes or (
+        used_up and own.saved_share < figures.policies["oracle"].saved_share / 2
     ):
         allowed_bytes = 60 * settings.stall_share / settings.refault_cost_s(1)
         found.append(

@@ -85,7 +85,7 @@ class _Tick(msgspec.Struct, array_like=True, tag=2):
     accesses: _Array
     feedback: _Feedback | None
     own_share: _Array | None = None
-    """Only when it or the layout has changed. An empty one stands for None. Not in version 1."""
+    """Only when it or the layout has changed. A 0 by 0 one stands for None. Not in version 1."""
 
 
 class _End(msgspec.Struct, array_like=True, tag=3):
@@ -167,7 +167,7 @@ class RecordingWriter:
         layout = feedback = own_share = None
         own = observation.own_share
         if own is not target.own_share or (own is not None and cells is not target.cells):
-            own_share, target.own_share = _Array.of(np.empty(0) if own is None else own), own
+            own_share, target.own_share = _Array.of(np.empty((0, 0)) if own is None else own), own
         if cells is not target.cells:
             distance = cells.start - np.append(0, cells.end)[:-1]
             layout = _Array.of(np.array([cells.space, distance, cells.size_bytes], np.int64))
@@ -265,7 +265,7 @@ class RecordingReader:
             raise ValueError("a tick without cells")
         _require(message.time_s >= target.time_s, "time goes back")
         if own := message.own_share:
-            target.own_share = _shares(own, cells) if own.data else None
+            target.own_share = _shares(own, cells) if own.shape != (0, 0) else None
         observation = Observation(
             message.time_s,
             message.covered_s,

@@ -31,7 +31,7 @@ _REFRESH_S = 4.0
 class Limits:
     """What the budget allows in this tick."""
 
-    threshold: float
+    threshold: Floats | float
     """The risk below which a cell is paged out."""
     prefetch_threshold: float
     """The chance of use within the horizon above which a cell is brought back."""

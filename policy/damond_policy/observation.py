@@ -39,7 +39,7 @@ class Feedback:
     """How long the target stalled on memory since the last tick."""
     rooms: tuple[Room, ...] = ()
     may_page_out: bool | Bools = True
-    """For all cells or for each: false while paging out is held back, as by a pause or full swap."""
+    """For all cells or for each: false while a pause, full swap or the like holds it."""
 
     @cached_property
     def resident(self) -> Bools:

@@ -76,7 +76,7 @@ class Planner(Stateful):
         owing_s = budget.update(prediction, tier, settings)
         # A stall is no reason to bring back memory that had no part in it.
         limits = Limits(
-            budget.threshold(share),
+            budget.threshold(prediction, share),
             prefetch_threshold(LOOSEST),
             owing_s=owing_s,
             waiting_s=budget.until_dormant_s(prediction, share),

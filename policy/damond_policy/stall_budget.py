@@ -8,15 +8,17 @@ from damond_policy.arrays import Bools, Floats, where
 from damond_policy.features import COLUMN
 from damond_policy.observation import Feedback
 from damond_policy.predictor import Prediction
-from damond_policy.rhythm import ESTABLISHED, NEVER_S
+from damond_policy.rhythm import ESTABLISHED, LONG_AGO_S, NEVER_S
 from damond_policy.settings import Settings
 from damond_policy.stateful import Stateful
 
-STRICTEST, LOOSEST = 0.04, 0.15
+STRICTEST, LOOSEST = 0.01, 0.15
 """The threshold with no credit, and with all that can be saved up."""
+BLAMELESS = 0.04
+"""The least threshold for memory that has a rhythm, or that was never seen in use."""
 
-_MAX_CREDIT_S = 300.0
-"""Credit is saved up for this long."""
+_FIRST_CREDIT_S, _MAX_CREDIT_S = 150.0, 300.0
+"""A target starts with the credit of the first, and can save up that of the second."""
 _OVERDRAFT_S = 15.0
 """Debt that time repays sooner than this isn't announced."""
 _EVENT_S = 60.0
@@ -57,7 +59,8 @@ class StallBudget(Stateful):
         """Account for one tick. Returns how much longer each cell is to stay for its own stalls."""
         elapsed_s, share = prediction.observation.covered_s, settings.stall_share
         fade = math.exp(-elapsed_s / _EVENT_S)
-        self.credit_s = min(self.credit_s + share * elapsed_s, share * _MAX_CREDIT_S)
+        earned_s = _FIRST_CREDIT_S if prediction.history.windows.ticks == 1 else elapsed_s
+        self.credit_s = min(self.credit_s + share * earned_s, share * _MAX_CREDIT_S)
         self.unassigned_s = self.unassigned_s * fade + tier.stall_s
         self.avoided_s *= fade
         self.owed_s = np.maximum(self.owed_s - share * elapsed_s, 0)
@@ -82,10 +85,11 @@ class StallBudget(Stateful):
         waiting: Floats = wait_s.clip(0, -self.credit_s / share) * ~_timed(prediction)
         return waiting
 
-    def threshold(self, share: float) -> float:
-        """The risk below which cells are paged out."""
+    def threshold(self, prediction: Prediction, share: float) -> Floats:
+        """The risk below which each cell is paged out."""
         level = max(self.credit_s, 0) / (share * _MAX_CREDIT_S)
-        return STRICTEST * math.pow(LOOSEST / STRICTEST, level)
+        blameless = _timed(prediction) | (prediction.history.burst_s == LONG_AGO_S)
+        return np.maximum(STRICTEST * math.pow(LOOSEST / STRICTEST, level), BLAMELESS * blameless)
 
     def _foreseen(self, prediction: Prediction, share: float) -> Bools:
         """Whose uses a rhythm foretells so well that it need not be held.

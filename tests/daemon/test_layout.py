@@ -1,4 +1,3 @@
-from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,7 +15,7 @@ PROCESSES = [SimpleNamespace(identity=pid, alive=lambda: True) for pid in range(
 
 def census(mib_by_pid):
     def member(pid, mib):
-        survey = Survey(ranges.from_pairs([(MIB, int((1 + mib) * MIB))]), Counter())
+        survey = Survey(ranges.from_pairs([(MIB, int((1 + mib) * MIB))]), np.array([mib * MIB]))
         return Member(PROCESSES[pid], survey=survey, surveyed_s=mib)
 
     return Census({pid: member(pid, mib) for pid, mib in mib_by_pid.items()})

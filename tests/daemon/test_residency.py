@@ -32,7 +32,7 @@ class Cell:
     def move(self, kind, works=True):
         """Returns the pages that it was told to skip."""
         skip = self.residency.begin(kind, FIRST) // PAGE_BYTES
-        move = Move(kind, None, self.cells, None, skip, None, deque(), 0.0)
+        move = Move(kind, None, self.cells, None, skip, None, None, deque(), 0.0)
         move.before, move.began_s = self.pages[None].copy(), self.now_s + 0.1
         if works:
             self.pages[np.setdiff1d(range(PROBE_PAGES), skip)] = (
@@ -135,7 +135,7 @@ def test_probes_are_distinct_pages_of_their_cell_and_bounded_in_number(pages):
 
 def test_a_move_whose_cell_is_split_meanwhile_is_neither_a_refault_nor_an_access():
     cell, halves = Cell(SWAPPED), Cells.uniform(2, PROBE_PAGES * PAGE_BYTES // 2)
-    move = Move("restore", None, cell.cells, None, FIRST[:0], None, deque(), 0.0)
+    move = Move("restore", None, cell.cells, None, FIRST[:0], None, None, deque(), 0.0)
     cell.residency.begin("restore", FIRST)
     split = Residency(halves, cell.residency)
     assert split.busy.all()

@@ -23,8 +23,8 @@ def block(ticks, cells, period=None, offset=0, level=1.0):
     return accesses
 
 
-def observations(accesses):
-    cells = Cells.uniform(accesses.shape[1])
+def observations(accesses, cells=None):
+    cells = cells or Cells.uniform(accesses.shape[1])
     return [Observation(float(tick), 1.0, cells, row) for tick, row in enumerate(accesses)]
 
 
@@ -42,10 +42,11 @@ class Run:
         return [notice.event for plan in self.plans for notice in plan.notices]
 
 
-def run(accesses, engine=None, **settings):
+def run(accesses, engine=None, cell_mib=1, **settings):
     engine = engine or Engine(model(), Settings(**settings))
     plans, far = [], np.zeros(accesses.shape, bool)
-    for tick, observation in enumerate(observations(accesses)):
+    cells = Cells.uniform(accesses.shape[1], cell_mib * MIB)
+    for tick, observation in enumerate(observations(accesses, cells)):
         plans.append(engine.step(observation))
         far[tick + 1 : tick + 2] = engine.planner.simulated_tier.far
     return Run(plans, far, far & (accesses > 0))

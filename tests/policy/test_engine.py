@@ -7,7 +7,7 @@ import pytest
 from damond_policy.cells import Cells
 from damond_policy.engine import Engine
 from damond_policy.errors import InputError
-from damond_policy.observation import Feedback, Observation
+from damond_policy.observation import Feedback, Observation, Room
 from damond_policy.reasons import explain
 from damond_policy.settings import Settings
 from damond_policy.training.simulator import simulate
@@ -105,10 +105,10 @@ def test_stalls_settle_within_a_tight_budget():
     assert result.far[600:].mean(axis=1).std() < 0.07
 
 
-def run_on_tier(accesses, meddle, **settings):
+def run_on_tier(accesses, meddle, cells=None, **settings):
     """Drive an engine as the daemon does. `meddle(tick, far)` returns more of the feedback."""
     engine, far, plans = Engine(model(), Settings(**settings)), np.zeros(accesses.shape[1]), []
-    for tick, observation in enumerate(observations(accesses)):
+    for tick, observation in enumerate(observations(accesses, cells)):
         before = far.copy()
         far[observation.accesses > 0] = 0
         more = meddle(tick, far) or {}
@@ -118,17 +118,8 @@ def run_on_tier(accesses, meddle, **settings):
     return plans
 
 
-def test_paging_out_stops_over_the_budget_and_resumes_later():
-    plans = run_on_tier(service(900), lambda tick, _: {"stall_s": 0.1 * (200 <= tick < 210)})
-    events = {n.event: tick for tick, plan in enumerate(plans) for n in plan.notices}
-    assert 200 <= events["over_budget"] < 205
-    stopped = plans[events["over_budget"] : events["within_budget"]]
-    assert not any(len(plan.pageout) for plan in stopped)
-    assert any(len(plan.pageout) for plan in plans[events["within_budget"] :])
-
-
 def test_nothing_is_paged_out_while_that_is_held_back():
-    plans = run_on_tier(service(200), lambda *_: {"may_page_out": False, "room_bytes": -MIB})
+    plans = run_on_tier(service(200), lambda *_: {"may_page_out": False, "rooms": [Room(-MIB)]})
     assert not any(len(plan.pageout) for plan in plans)
 
 
@@ -151,7 +142,7 @@ def test_a_range_that_comes_straight_back_unseen_backs_off():
 
 def test_under_pressure_cold_memory_makes_room_and_hot_memory_is_refreshed():
     def squeeze(tick, far):
-        return {"room_bytes": (far.sum() - 20) * MIB} if tick == 310 else None
+        return {"rooms": [Room((far.sum() - 20) * MIB)]} if tick == 310 else None
 
     plan = run_on_tier(service(311), squeeze, save_share=0)[-1]
     assert plan.pageout.min() >= 32
@@ -159,8 +150,21 @@ def test_under_pressure_cold_memory_makes_room_and_hot_memory_is_refreshed():
     assert RECURRING in plan.refresh
 
 
+def test_a_limit_or_a_hold_affects_only_the_processes_under_it():
+    grid = Cells.uniform(128)
+    cells = Cells(np.repeat([1, 2], 64), grid.start, grid.end)
+    accesses = np.hstack([service(400)] * 2)
+    short = run_on_tier(accesses, lambda *_: {"rooms": [Room(-MIB, (1,))]}, cells, save_share=0)
+    assert {*np.concatenate([plan.pageout for plan in short]) // 64} == {0}
+    assert {*np.concatenate([plan.refresh for plan in short]) // 64} == {0}
+    full = run_on_tier(accesses, lambda *_: {"rooms": [Room(0, (1,))]}, cells)
+    assert {*np.concatenate([plan.prefetch for plan in full]) // 64} == {1}
+    held = run_on_tier(accesses, lambda *_: {"may_page_out": cells.space == 2}, cells)
+    assert {*np.concatenate([plan.pageout for plan in held]) // 64} == {1}
+
+
 def test_prefetch_takes_no_more_than_the_room_there_is():
-    plans = run_on_tier(service(400), lambda *_: {"room_bytes": 5 * MIB})
+    plans = run_on_tier(service(400), lambda *_: {"rooms": [Room(5 * MIB)]})
     assert max(len(plan.prefetch) for plan in plans) == 5
 
 

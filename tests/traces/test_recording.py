@@ -14,7 +14,7 @@ from damond_policy.cells import Cells
 from damond_policy.engine import Engine
 from damond_policy.errors import DamondError, InputError
 from damond_policy.model import Model
-from damond_policy.observation import Feedback, Observation
+from damond_policy.observation import Feedback, Observation, Room
 from damond_policy.settings import Settings
 
 
@@ -27,13 +27,17 @@ def observations(count, seed=0):
             cells = Cells(np.repeat([41, 4_000_000], size // 2), start, start + 4096)
         accesses, *shares = rng.random((4, len(cells)), np.float32)
         accesses[:1] = np.nan
-        feedback = Feedback(*shares, rng.random(), np.inf, index % 2 == 0) if index % 5 else None
-        yield Observation(index * 1.04, rng.random(), cells, accesses, feedback)
+        rooms = (Room(np.inf), Room(-rng.random(), (41,)))[: index % 3]
+        allowed = shares[0] > 0.5 if index % 3 else index % 2 == 0
+        feedback = Feedback(*shares, rng.random(), rooms, allowed) if index % 5 else None
+        own_share = shares[1] if index % 4 else None
+        yield Observation(index * 1.04, rng.random(), cells, accesses, feedback, own_share)
 
 
 def bits(seen):
-    told = astuple(seen.feedback) if seen.feedback else ()
-    values = seen.time_s, seen.covered_s, *astuple(seen.cells), seen.accesses, *told
+    told = [repr(v) if isinstance(v, tuple) else v for v in astuple(seen.feedback or seen.cells)]
+    own = () if seen.own_share is None else (seen.own_share,)
+    values = seen.time_s, seen.covered_s, *astuple(seen.cells), seen.accesses, *told, *own
     return [(np.asarray(value).dtype, np.asarray(value).tobytes()) for value in values]
 
 
@@ -127,7 +131,7 @@ def test_any_changed_byte_within_is_reported_with_its_frame(read, recorded):
 
 
 def test_a_newer_version_is_refused(read, recorded):
-    with pytest.raises(InputError, match="version 2 recording"):
+    with pytest.raises(InputError, match="version 3 recording"):
         read(frames.MAGIC + b"\2" + recorded[0][9:])
 
 
