@@ -4,6 +4,7 @@ SERVICE := .venv-service/bin
 # With two emulated cores, one spins whenever a busy host has taken the other off its CPU.
 GUEST := $(DEV)/python -m guest --cpus 1
 PYTEST := pytest -q -p no:cacheprovider --durations=5
+LIVE_TESTS := tests/live --ignore tests/live/systemd --ignore tests/live/services
 LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.15 \
 	--generate-hashes --no-header --no-annotate
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2> /dev/null
@@ -13,10 +14,11 @@ NO_PYTHON := damond needs Python 3.15 or later, and '$(PYTHON)' is older or miss
 
 GUEST_PACKAGES := qemu-system-x86 busybox-static kmod debian-archive-keyring libgomp1 procps \
 	e2fsprogs systemd redis-server sqlite3
-TEST_PACKAGES := chromium dbus curl file linux-perf trace-cmd init-system-helpers binutils
+TEST_PACKAGES := chromium dbus curl file linux-perf trace-cmd init-system-helpers binutils \
+	dmsetup gunicorn
 BENCH_PACKAGES := default-jdk-headless nodejs oomd
 
-.PHONY: demo demo-live test lint test-host test-live test-systemd test-smoke \
+.PHONY: demo demo-live test lint test-host test-live test-services test-systemd test-smoke \
 	model bench bench-wide soak bench-live deb lock dev guest-tools test-tools FORCE
 .DELETE_ON_ERROR:
 
@@ -29,7 +31,7 @@ demo-live: guest-tools
 # The guests mostly wait, so two of them and the host's checks fit on two cores.
 test: test-tools
 	$(MAKE) --no-print-directory --jobs=3 --keep-going --output-sync=target \
-		test-live test-systemd lint test-host test-smoke
+		test-live test-systemd lint test-host test-smoke test-services
 
 # The host's checks yield to the guests, whose tests depend on timing.
 lint: dev
@@ -41,13 +43,16 @@ test-host: test-tools
 	OMP_NUM_THREADS=1 nice -n 19 $(DEV)/$(PYTEST)
 
 test-live: test-tools
-	$(GUEST) --timeout 1100 -- $(PYTEST) tests/live --ignore tests/live/systemd
+	$(GUEST) --timeout 1500 --nodes 2 -- $(PYTEST) $(LIVE_TESTS)
+
+test-services: test-tools
+	$(GUEST) --timeout 900 -- $(PYTEST) tests/live/services
 
 test-systemd: test-tools deb
-	$(GUEST) --timeout 1000 --systemd -- $(PYTEST) tests/live/systemd
+	$(GUEST) --timeout 1000 --nodes 2 --systemd -- $(PYTEST) tests/live/systemd
 
 test-smoke: test-tools
-	$(GUEST) --timeout 600 --kernel 7.3 -- $(PYTEST) tests/live --ignore tests/live/systemd -m smoke
+	$(GUEST) --timeout 900 --nodes 2 --kernel 7.3 -- $(PYTEST) $(LIVE_TESTS) -m smoke
 
 model: dev
 	$(DEV)/python models/recipe.py

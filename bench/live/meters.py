@@ -25,16 +25,22 @@ def _taskstats() -> TaskStats:
     return socket
 
 
-def _swapins(pid: int) -> int:
-    """Pages that all of a process's threads swapped in, with the readahead that they caused."""
+def _task_statistic(pid: int, name: str) -> int:
+    """The sum over a process's threads."""
     message = tcmd()
     message.update(cmd=TASKSTATS_CMD_GET, version=1, attrs=[["TASKSTATS_CMD_ATTR_TGID", pid]])
     (reply,) = _taskstats().nlm_request(message, _taskstats().prid, NLM_F_REQUEST)
-    return int(reply.get_nested("TASKSTATS_TYPE_AGGR_TGID", "TASKSTATS_TYPE_STATS")["swapin_count"])
+    return int(reply.get_nested("TASKSTATS_TYPE_AGGR_TGID", "TASKSTATS_TYPE_STATS")[name])
 
 
 def swapins(instance: Instance) -> int:
-    return _netlink_thread.submit(_swapins, instance.process.pid).result()
+    """Pages that it swapped in, with the readahead that they caused."""
+    return _netlink_thread.submit(_task_statistic, instance.process.pid, "swapin_count").result()
+
+
+def swapin_delay_s(instance: Instance) -> float:
+    asked = _netlink_thread.submit(_task_statistic, instance.process.pid, "swapin_delay_total")
+    return asked.result() / 1e9
 
 
 def _statistic(path: Path, key: str) -> int:
@@ -44,6 +50,10 @@ def _statistic(path: Path, key: str) -> int:
 
 def memory_mib(cgroup: Path) -> float:
     return int((cgroup / "memory.current").read_text()) / MIB
+
+
+def files_mib(cgroup: Path) -> float:
+    return _statistic(cgroup / "memory.stat", "file") / MIB
 
 
 def cgroup_cpu_s(cgroup: Path) -> float:

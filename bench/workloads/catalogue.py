@@ -40,7 +40,7 @@ SERIAL_JVM = _java("-XX:+UseSerialGC", "-Xmn12m", "-Xms256m", "-Xmx4g")
 G1_JVM = _java("-XX:+UseG1GC", "-Xmn16m", "-Xmx4g", "-XX:G1HeapRegionSize=1m")
 
 
-def _load_redis(script: Script, **sizes_mib: int) -> dict[str, str]:
+def load_redis(script: Script, **sizes_mib: int) -> dict[str, str]:
     """Returns each data set as the arguments that name it to a function in jobs.lua."""
     text = TEXT.read_text()
     templates = [f"template:{n} '{text[n * 4000 : (n + 1) * 4000]}'" for n in range(256)]
@@ -54,7 +54,7 @@ def _load_redis(script: Script, **sizes_mib: int) -> dict[str, str]:
 
 
 def redis_cron(script: Script) -> None:
-    sets = _load_redis(script, sessions=4, carts=10, history=40, scores=16, stock=12, invoices=22)
+    sets = load_redis(script, sessions=4, carts=10, history=40, scores=16, stock=12, invoices=22)
     script.requests(lambda _: f"FCALL serve {sets['sessions']} {script.nonce()}")
     script.run("carts", script.times(30), lambda run: f"FCALL stamp {sets['carts']} {run}")
     script.run("scores", script.times(60, jitter_s=3), f"FCALL report {sets['scores']}")
@@ -64,13 +64,13 @@ def redis_cron(script: Script) -> None:
 
 
 def redis_random(script: Script) -> None:
-    sets = _load_redis(script, sessions=16, a=8, b=12, history=36, c=14, d=18)
+    sets = load_redis(script, sessions=16, a=8, b=12, history=36, c=14, d=18)
     script.requests(lambda _: f"FCALL serve {sets['sessions']} {script.nonce()}")
     for name, mean_gap_s in (("a", 25), ("b", 60), ("c", 110), ("d", 240)):
         script.run("report", script.random_times(mean_gap_s), f"FCALL report {sets[name]}")
 
 
-def _load_sqlite(script: Script, **sizes_mib: int) -> None:
+def load_sqlite(script: Script, **sizes_mib: int) -> None:
     script.setup.append(
         f"CREATE TABLE text AS SELECT value AS id, substr(data, value * 3900 + 1, 3900) AS body "
         f"FROM (SELECT readfile('{TEXT}') AS data LIMIT 1 OFFSET 0), generate_series(0, 255); "
@@ -84,32 +84,32 @@ def _load_sqlite(script: Script, **sizes_mib: int) -> None:
     ]
 
 
-def _query(script: Script, table: str, size_mib: int, rows: int) -> str:
+def query(script: Script, table: str, size_mib: int, rows: int) -> str:
     """A query on some adjacent rows, anywhere in a table."""
     first = script.random.randrange(max(1, script.records(size_mib) - rows))
     return f"SELECT total(amount) FROM {table} WHERE id BETWEEN {first} AND {first + rows};"
 
 
 def sqlite_reports(script: Script) -> None:
-    _load_sqlite(script, accounts=3, orders=14, archive=38, shipments=18, ledger=24, returns=8)
+    load_sqlite(script, accounts=3, orders=14, archive=38, shipments=18, ledger=24, returns=8)
     report = "SELECT total(amount) FROM {};".format
-    script.requests(lambda _: _query(script, "accounts", 3, 256))
+    script.requests(lambda _: query(script, "accounts", 3, 256))
     script.run("orders", script.times(40, stop_s=script.change_s), report("orders"))
     script.run("orders", script.times(65, start_s=script.change_s), report("orders"))
     script.run("shipments", script.times(75, jitter_s=2), report("shipments"))
     script.run("ledger", script.times(120), report("ledger"))
     settle = "UPDATE returns SET amount = amount + 1 WHERE amount % 16 = 0; SELECT changes();"
     script.run("returns", script.times(25), settle)
-    script.run("lookup", script.random_times(150), lambda _: _query(script, "archive", 38, 256))
+    script.run("lookup", script.random_times(150), lambda _: query(script, "archive", 38, 256))
 
 
 def sqlite_adhoc(script: Script) -> None:
-    _load_sqlite(script, accounts=3, recent=20, facts=50, archive=30)
-    script.requests(lambda _: _query(script, "accounts", 3, 256))
+    load_sqlite(script, accounts=3, recent=20, facts=50, archive=30)
+    script.requests(lambda _: query(script, "accounts", 3, 256))
     for table, size_mib, mean_gap_s in (("recent", 20, 12), ("facts", 50, 30)):
         for time_s in script.random_times(mean_gap_s):
             rows = script.records(script.random.randint(1, 8))
-            script.at(time_s, "query", _query(script, table, size_mib, rows))
+            script.at(time_s, "query", query(script, table, size_mib, rows))
 
 
 def _load_jvm(script: Script, **sizes_mib: int) -> None:

@@ -85,19 +85,22 @@ def test_memory_is_counted_once_when_a_recorded_target_restarts(damond, record):
     assert (result["duration_s"], result["monitored_bytes"]) == (80, 8 << 20)
 
 
-@pytest.mark.parametrize(
-    ("scale", "remark", "judged"),
-    [(1024, "saving is understated", False), (48, "stall budget held the saving back", True)],
-)
-def test_what_holds_a_large_target_back_is_named(damond, tmp_path, scale, remark, judged):
+def test_a_budget_that_keeps_memory_in_ram_is_named(damond, record):
+    accesses = np.zeros((600, 64))
+    accesses[[150, 290, 520]] = 1
+    told = damond("replay", record({"db": accesses}), "--stall-budget", "0.01%", "--json")
+    assert "stall budget held the saving back" in " ".join(json.loads(told.stdout)["remarks"])
+
+
+def test_a_target_too_large_to_leave_in_the_time_is_not_judged(damond, tmp_path):
     made = (
-        replace(each, start=each.start % 2**32 * scale, end=each.end % 2**32 * scale)
+        replace(each, start=each.start % 2**32 * 1024, end=each.end % 2**32 * 1024)
         for each in synthetic(400, 64)
     )
     path = save(tmp_path / "trace", as_text(made))
     result = json.loads(damond("replay", path, "--stall-budget", "0.01%", "--json").stdout)
-    assert remark in " ".join(result["remarks"])
-    assert (result["verdict"]["code"] != "cannot_judge") == judged
+    assert "saving is understated" in " ".join(result["remarks"])
+    assert result["verdict"]["code"] == "cannot_judge"
 
 
 def test_shap_is_not_computed_unless_it_is_written(damond, short, monkeypatch):

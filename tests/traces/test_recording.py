@@ -132,7 +132,7 @@ def test_any_changed_byte_within_is_reported_with_its_frame(read, recorded):
 
 def test_a_newer_version_is_refused(read, recorded):
     with pytest.raises(InputError, match="version 3 recording"):
-        read(frames.MAGIC + b"\2" + recorded[0][9:])
+        read(frames.MAGIC + b"\3" + recorded[0][9:])
 
 
 def test_frames_with_good_checksums_and_bad_content_are_refused(tmp_path):
