@@ -37,7 +37,7 @@ def _holds(target: Target, plan: Plan) -> tuple[float, list[str]]:
         held_bytes += target.observation.own_bytes @ np.isin(plan.cells.space, list(obstacles))
     if plan.held_bytes:
         size, wait = format_size(plan.held_bytes), format_duration(math.ceil(plan.hold_s))
-        reasons.append(f"stalls have passed the budget, so {size} stays in RAM for up to {wait}")
+        reasons.append(f"stalls have passed the budget, so {size} stays in RAM for another {wait}")
     return held_bytes, reasons
 
 

@@ -108,9 +108,9 @@ class Decider(Stateful):
         self.out[prefetch] = False
 
         movable = self._movable(history, tier, settings)
-        cold = movable & (scores.risk < limits.threshold)
-        wait_s = cold * np.maximum(limits.owing_s, limits.waiting_s)
-        pageout = _within_goal(where(cold & (wait_s == 0)), near_bytes, scores, limits)
+        wait_s = movable * np.maximum(limits.owing_s, limits.waiting_s)
+        cold = where(movable & (wait_s == 0) & (scores.risk < limits.threshold))
+        pageout = _within_goal(cold, near_bytes, scores, limits)
         short = np.zeros(len(size_bytes), bool)
         for room in tier.rooms:
             hot_bytes = far_bytes[hot_far] @ room.holds(history.cells.space[hot_far])
@@ -135,6 +135,8 @@ class Decider(Stateful):
             ageing = (history.idle_s >= _REFRESH_S) & (now_s - self.refreshed_s >= _REFRESH_S)
             refresh = _leading(where(kept & ageing & short), near_bytes, tick_bytes)
             self.refreshed_s[refresh] = now_s
+        # What is likely to be used soon would stay in any case.
+        wait_s *= scores.risk < limits.prefetch_threshold / HYSTERESIS
         held = float(near_bytes @ (wait_s > 0)), float(wait_s.max(initial=0))
         return Choice(np.sort(pageout), np.sort(prefetch), protect, refresh, short, *held)
 

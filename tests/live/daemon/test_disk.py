@@ -49,6 +49,6 @@ def test_a_stall_that_neither_delay_accounting_nor_psi_sees_still_holds_its_memo
     until(lambda: daemon.target().stall_s_total >= 0.95 * 32 * 256 * 6e-6)
     status = until(lambda: (now := daemon.target()).held_bytes > 24 * MIB and now, 180)
     assert status.hold_s > 100
-    assert "stays in RAM for up to" in status.why
+    assert "stays in RAM for another" in status.why
     assert (puppet.far("read"), puppet.far("dormant")) == (0, 1)
     daemon.check_saving(puppet.cgroup)
