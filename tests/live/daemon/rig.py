@@ -77,7 +77,8 @@ class Cgroup:
 
     def untiered_bytes(self):
         """What that would be with nothing paged out, each shared page counted once."""
-        threads = (self.path / "cgroup.threads").read_text().split()
+        listings = self.path.rglob("cgroup.threads")
+        threads = [tid for listing in listings for tid in listing.read_text().split()]
         processes = {counter(f"/proc/{tid}/status", "Tgid:"): tid for tid in threads}
         rollups = [f"/proc/{tid}/smaps_rollup" for tid in processes.values()]
         return (
