@@ -14,12 +14,11 @@ import numpy as np
 from damond.live.layout import USE_REVIEWED_EVERY_S
 from damond.live.probes import STRIPES
 from damond.traces import open_trace
-from damond_policy import grid
 from damond_policy.arrays import Bools, Ints
-from damond_policy.cells import Cells
+from damond_policy.cells import Cells, grid
 from damond_policy.engine import Engine
-from damond_policy.model import Model
 from damond_policy.observation import Feedback, Observation
+from damond_policy.predict.model import Model
 from damond_policy.replay.account import WARMUP_SHARE
 from damond_policy.settings import Settings
 

@@ -21,8 +21,8 @@ from damond.api.status import HEAT_BINS, Heat, Status, TargetStatus
 from damond.traces.snapshot import Snapshot
 from damond.units import format_count
 from damond_policy.arrays import Floats
-from damond_policy.features import NAMES
-from damond_policy.model import Model
+from damond_policy.predict.features import NAMES
+from damond_policy.predict.model import Model
 
 SNAPSHOTS, REGIONS = 900, 200
 """The usual trace: a quarter of an hour."""

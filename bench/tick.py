@@ -11,8 +11,8 @@ from bench.reference import reference_model
 from damond.traces import open_trace
 from damond_policy.cells import Cells
 from damond_policy.engine import Engine
-from damond_policy.model import Model
 from damond_policy.observation import Observation
+from damond_policy.predict.model import Model
 from damond_policy.settings import Settings
 from models.recipe import CORPUS
 

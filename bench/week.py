@@ -7,10 +7,10 @@ import numpy as np
 import psutil
 
 from damond_policy.cells import Cells
+from damond_policy.decide.reasons import explain
 from damond_policy.engine import Engine
-from damond_policy.model import Model
 from damond_policy.observation import Observation
-from damond_policy.reasons import explain
+from damond_policy.predict.model import Model
 from damond_policy.settings import Settings
 from damond_policy.training.simulator import simulate
 

@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from damond.traces import open_trace
-from damond_policy.model import Model
+from damond_policy.predict.model import Model
 from damond_policy.training.dataset import Rows, sample
 from damond_policy.training.explanation import store_reports
 from damond_policy.training.fit import fit

@@ -6,7 +6,7 @@ import numpy as np
 
 from bench.reference import study
 from bench.reference.generator import CHANGE_TICK, KINDS, REGION_BYTES, WORKLOADS, generate
-from damond_policy.model import Model
+from damond_policy.predict.model import Model
 from damond_policy.training.blame import Blame, blame
 from damond_policy.training.explanation import Explanation, explain
 from damond_policy.training.pipeline import Options, Training

@@ -9,8 +9,8 @@ from pydantic import JsonValue
 
 from bench.reference.generator import REGIONS, TICKS, WORKLOADS, Generated, generate
 from damond_policy.arrays import Floats
-from damond_policy.features import COLUMN
-from damond_policy.model import Model
+from damond_policy.predict.features import COLUMN
+from damond_policy.predict.model import Model
 from damond_policy.training.fit import fit
 from damond_policy.training.workloads import Sample, Sampling, collect
 

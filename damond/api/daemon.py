@@ -6,7 +6,7 @@ from damond.api.status import Status
 
 if TYPE_CHECKING:
     from damond_policy.arrays import Floats
-    from damond_policy.model import Model
+    from damond_policy.predict.model import Model
 
 
 class Daemon(Protocol):

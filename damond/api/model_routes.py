@@ -12,12 +12,12 @@ from falcon import HTTPConflict, HTTPNotFound, HTTPServiceUnavailable, Request, 
 from damond.api.daemon import Daemon
 from damond.api.requests import target_of
 from damond.encoding import to_json
-from damond_policy.analysis.dependence import partial_dependence
-from damond_policy.analysis.stored import DIAGNOSTICS_FILE, EXPLANATION_FILE
 from damond_policy.arrays import Floats
 from damond_policy.errors import InputError
-from damond_policy.features import NAMES
-from damond_policy.model import Model, probability
+from damond_policy.predict.analysis.dependence import partial_dependence
+from damond_policy.predict.analysis.stored import DIAGNOSTICS_FILE, EXPLANATION_FILE
+from damond_policy.predict.features import NAMES
+from damond_policy.predict.model import Model, probability
 
 MAX_ROWS = 100
 RETRY_AFTER_S = 1

@@ -46,7 +46,7 @@ def command(
 def _check_model(folder: Path, user: str) -> None:
     footprint.for_scoring()
 
-    from damond_policy.model import Model
+    from damond_policy.predict.model import Model
 
     try:
         Model.load(folder)

@@ -26,7 +26,7 @@ def command() -> None:
     from damond.replay.sample import Sample
     from damond.report import replay_text, terminal
     from damond.traces import open_trace
-    from damond_policy.model import Model
+    from damond_policy.predict.model import Model
     from damond_policy.settings import Settings
 
     console, model = terminal.console(), Model.load()

@@ -52,7 +52,7 @@ def command(
     from damond.report.document import Heading, as_html, print_blocks
     from damond.report.model.study import study_blocks, summary_blocks
     from damond.report.page import page_of
-    from damond_policy.model import Model
+    from damond_policy.predict.model import Model
     from damond_policy.training.study import Question, study
     from damond_policy.training.workloads import Sampling
 

@@ -39,7 +39,7 @@ def prepare(command: str, horizon_s: float | None) -> float:
 
 def feature_names(typed: list[str] | None) -> list[str]:
     """Features from an option that may be repeated, or hold several with commas between."""
-    from damond_policy.analysis.dependence import feature_named
+    from damond_policy.predict.analysis.dependence import feature_named
 
     parts = (part for each in typed or () for part in each.split(",") if part.strip())
     return list(dict.fromkeys(map(feature_named, parts)))

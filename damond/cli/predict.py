@@ -38,7 +38,7 @@ def command(
     from damond.replay.tables import PREDICTIONS, CsvTable, ParquetTable, write_rows
     from damond.report.terminal import shown
     from damond.traces import open_trace
-    from damond_policy.model import Model
+    from damond_policy.predict.model import Model
 
     loaded = Model.load(model)
     with (

@@ -100,7 +100,7 @@ def _one(path: Path, options: Options, audit: Path | None, html: Path | None) ->
     from damond.report.replay_page import ReplayPage
     from damond.report.terminal import shown
     from damond.traces import open_trace
-    from damond_policy.model import Model
+    from damond_policy.predict.model import Model
 
     if html:
         require_html()
@@ -127,7 +127,7 @@ def _one(path: Path, options: Options, audit: Path | None, html: Path | None) ->
 def _many(paths: list[Path], options: Options, scheduler: str | None) -> Summary:
     from damond.replay.many import on_all_cores, summarise
     from damond.report.terminal import progress
-    from damond_policy.model import Model
+    from damond_policy.predict.model import Model
 
     model = Model.load(options.model_folder)
     if scheduler is None:

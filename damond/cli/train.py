@@ -73,7 +73,7 @@ def command(
 
 
 def _feature_sets(*typed: list[str] | None) -> tuple[list[str], list[str], list[str]]:
-    from damond_policy.features import NAMES
+    from damond_policy.predict.features import NAMES
 
     base, dropped, added = map(shared.feature_names, typed)
     # With no list to add to, adding a feature is judged against all the others.

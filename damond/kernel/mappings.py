@@ -15,7 +15,7 @@ from damond.kernel import pagemap, ranges
 from damond.kernel.files import PAGE_BYTES
 from damond.kernel.process import Process
 from damond_policy.arrays import Floats, Ints
-from damond_policy.grid import MIN_CELL_BYTES
+from damond_policy.cells.grid import MIN_CELL_BYTES
 
 # Less than this in a block, or in a mapping on its own, isn't worth a cell.
 MIN_BLOCK_BYTES = 64 << 10

@@ -28,7 +28,7 @@ from damond.live.state import StateFolder
 from damond.live.target import Services, Target
 from damond.live.watcher import Tick, Watcher
 from damond_policy.errors import DamondError
-from damond_policy.model import Model
+from damond_policy.predict.model import Model
 
 Models = dict[Path | None, Model]
 _FIXED_AT_START = ("socket", "metrics_address", "state_dir")

@@ -12,8 +12,8 @@ from damond.live.summary import CostMeter, describe
 from damond.live.target import Services, Target
 from damond.live.watcher import Watcher
 from damond_policy.arrays import Floats
-from damond_policy.features import FEATURES
-from damond_policy.model import Model
+from damond_policy.predict.features import FEATURES
+from damond_policy.predict.model import Model
 
 
 class Front:

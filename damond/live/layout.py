@@ -9,10 +9,9 @@ import numpy as np
 from damond.kernel import ranges
 from damond.kernel.mappings import MIN_BLOCK_BYTES
 from damond.live.scout import Census, Member
-from damond_policy import grid
 from damond_policy.arrays import Floats
-from damond_policy.cells import Cells
-from damond_policy.history import History
+from damond_policy.cells import Cells, grid
+from damond_policy.predict.history import History
 
 # A large change is taken up soon, and small ones are gathered.
 LARGE_CHANGE_SHARE = 0.05

@@ -19,8 +19,8 @@ from damond.traces.text import TextParser
 from damond.traces.ticks import Ticker
 from damond.units import format_duration, format_size
 from damond_policy.errors import DamondError, InputError
-from damond_policy.history import History
 from damond_policy.observation import Observation
+from damond_policy.predict.history import History
 from damond_policy.settings import Settings
 
 LISTEN_EVERY_S = 0.5

@@ -16,12 +16,12 @@ from damond.live.scout import Census
 from damond.live.state import HistoryHeader, StateFolder
 from damond.live.tier import Tier
 from damond.live.watcher import Tick
+from damond_policy.decide.reasons import explain
 from damond_policy.engine import Engine
 from damond_policy.errors import InputError
-from damond_policy.model import Model
 from damond_policy.observation import Observation
 from damond_policy.plan import Plan
-from damond_policy.reasons import explain
+from damond_policy.predict.model import Model
 
 # The cells that all targets together may probe in a tick, each with 2 KiB of pagemap.
 PROBES_PER_TICK = 2048

@@ -19,8 +19,8 @@ from damond.live.layout import Layout, Watched
 from damond.live.scout import Census, Scout
 from damond_policy.arrays import Floats
 from damond_policy.errors import DamondError
-from damond_policy.history import History
 from damond_policy.observation import Observation
+from damond_policy.predict.history import History
 
 IDLE_TICK_S = 0.5
 MARK_EVERY_S = 0.35

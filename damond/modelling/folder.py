@@ -10,9 +10,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from damond_policy.analysis.stored import DIAGNOSTICS_FILE, EXPLANATION_FILE, REPORT_FILE
 from damond_policy.errors import DamondError, InputError
-from damond_policy.model import MANIFEST_FILE, MAX_FILE_BYTES, MODEL_FILE, Manifest
+from damond_policy.predict.analysis.stored import DIAGNOSTICS_FILE, EXPLANATION_FILE, REPORT_FILE
+from damond_policy.predict.model import MANIFEST_FILE, MAX_FILE_BYTES, MODEL_FILE, Manifest
 
 _OWN_FILES = {MODEL_FILE, MANIFEST_FILE, DIAGNOSTICS_FILE, EXPLANATION_FILE, REPORT_FILE}
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2

@@ -17,9 +17,9 @@ from damond.report.document import Text, as_html, print_blocks
 from damond.report.model.training import detail_blocks, ending_blocks, finding_text
 from damond.report.page import page_of
 from damond.text import printable
-from damond_policy.analysis.stored import REPORT_FILE
 from damond_policy.errors import InputError
-from damond_policy.model import Model
+from damond_policy.predict.analysis.stored import REPORT_FILE
+from damond_policy.predict.model import Model
 from damond_policy.training.pipeline import Options, Trained, Training
 from damond_policy.training.workloads import Sampling
 

@@ -7,9 +7,9 @@ from typing import IO
 
 from damond.audit.log import AuditLog
 from damond.output import OutputKind
-from damond_policy.model import Model
+from damond_policy.decide.reasons import explain
 from damond_policy.plan import Plan
-from damond_policy.reasons import explain
+from damond_policy.predict.model import Model
 
 _FIRST_LINE = re.compile(rb'\{"v":\d+,"sha256":"\w+","reason":"replayed with model ')
 _TAIL_BYTES = 1 << 16

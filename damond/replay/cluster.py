@@ -11,7 +11,7 @@ import distributed
 from damond.replay.many import Answer, Failure, attempt
 from damond.replay.result import Options, Result
 from damond_policy.errors import DamondError, InputError
-from damond_policy.model import Model
+from damond_policy.predict.model import Model
 
 MAX_SENT_BYTES = 2 << 30
 _WAIT_S = 10

@@ -12,7 +12,7 @@ from pathlib import Path
 from damond.replay.result import VERSION, Options, Result
 from damond.replay.run import replay_trace
 from damond_policy.errors import DamondError
-from damond_policy.model import Model
+from damond_policy.predict.model import Model
 from damond_policy.replay.comparison import mean_ratio
 
 

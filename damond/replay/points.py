@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 
-from damond_policy.analysis.points import in_probability
 from damond_policy.arrays import Floats
-from damond_policy.features import COLUMN, NAMES
-from damond_policy.model import Model
+from damond_policy.predict.analysis.points import in_probability
+from damond_policy.predict.features import COLUMN, NAMES
+from damond_policy.predict.model import Model
 
 MAX_KEPT_ROWS = 1 << 15
 # LightGBM may take zero, or NaN, which sorts after infinity, for a missing value.

@@ -9,9 +9,9 @@ import numpy as np
 from damond.replay.points import Points
 from damond.traces import Tick
 from damond_policy.arrays import Ints
-from damond_policy.features import COLUMN
-from damond_policy.model import Model
-from damond_policy.predictor import Prediction, Predictor
+from damond_policy.predict.features import COLUMN
+from damond_policy.predict.model import Model
+from damond_policy.predict.predictor import Prediction, Predictor
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from damond.replay.result import Figures, Options, Result
 from damond.replay.source import Source
 from damond.traces import Tick, Trace, open_trace
 from damond_policy.errors import InputError
-from damond_policy.model import Model
 from damond_policy.plan import Plan
+from damond_policy.predict.model import Model
 from damond_policy.replay.comparison import Comparison, refault_ratio
 from damond_policy.replay.picture import Picture
 

@@ -3,9 +3,9 @@
 import random
 from dataclasses import dataclass, replace
 
-from damond_policy.model import Model
+from damond_policy.decide.reasons import Decision, explain
 from damond_policy.plan import Plan
-from damond_policy.reasons import Decision, explain
+from damond_policy.predict.model import Model
 
 _PER_TICK = 16
 _TOP_FEATURES = 6

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from damond.replay.result import Options
 from damond.traces import Tick
+from damond_policy.decide.planner import Planner
 from damond_policy.engine import Engine
-from damond_policy.model import Model
 from damond_policy.plan import Plan
-from damond_policy.planner import Planner
+from damond_policy.predict.model import Model
 from damond_policy.replay.account import Account
 from damond_policy.replay.picture import Picture
 

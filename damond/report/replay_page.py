@@ -11,9 +11,9 @@ import numpy as np
 from damond.replay.result import Options, Result
 from damond.replay.sample import Sample
 from damond.report import page, replay_charts, replay_words
-from damond_policy.features import FEATURES
-from damond_policy.model import Model
-from damond_policy.reasons import Decision
+from damond_policy.decide.reasons import Decision
+from damond_policy.predict.features import FEATURES
+from damond_policy.predict.model import Model
 from damond_policy.replay.picture import Image, Picture
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from damond.replay.verdict import untouched_remark
 from damond.report import replay_words as words
 from damond.text import printable
 from damond.units import format_size
-from damond_policy.reasons import Decision
+from damond_policy.decide.reasons import Decision
 
 if TYPE_CHECKING:
     from damond.replay.many import Summary

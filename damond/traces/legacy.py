@@ -21,7 +21,7 @@ from damond.traces.snapshot import (
 )
 from damond.traces.stream import Stream
 from damond_policy.arrays import Ints
-from damond_policy.projection import MAX_SPACES
+from damond_policy.cells.projection import MAX_SPACES
 
 MAGIC = b"damon_recfmt_ver"
 

@@ -16,8 +16,8 @@ from damond.traces.snapshot import MAX_TIME_S, Remarks, TraceError
 from damond.traces.stream import Stream
 from damond.traces.ticks import Tick
 from damond_policy.cells import Cells
+from damond_policy.cells.projection import MAX_ADDRESS
 from damond_policy.observation import Feedback, Observation, Room
-from damond_policy.projection import MAX_ADDRESS
 from damond_policy.settings import Settings
 
 MAX_RECORDED_CELLS = 1 << 21

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from damond_policy.arrays import Bools, Ints
-from damond_policy.projection import MAX_ADDRESS
+from damond_policy.cells.projection import MAX_ADDRESS
 
 _Words = NDArray[np.uint64]
 _PADDING = 128

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond_policy.arrays import Bools, Ints
-from damond_policy.projection import MAX_ADDRESS, MAX_SPACES, Regions
+from damond_policy.cells.projection import MAX_ADDRESS, MAX_SPACES, Regions
 
 MAX_REGIONS = 1 << 18
 """In one snapshot. DAMON's default limit is 1,000."""

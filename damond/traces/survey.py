@@ -7,7 +7,7 @@ import numpy as np
 from damond.traces.snapshot import Snapshot
 from damond.traces.ticks import Tick
 from damond.units import format_count, format_duration
-from damond_policy.projection import MAX_ADDRESS
+from damond_policy.cells.projection import MAX_ADDRESS
 
 # A warm-up, and then a few rounds of a job that comes every minute or so.
 _ENOUGH_S = 300.0

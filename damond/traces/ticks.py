@@ -7,8 +7,8 @@ from statistics import median_low
 import numpy as np
 
 from damond.traces.snapshot import Snapshot
+from damond_policy.cells.projection import Projector
 from damond_policy.observation import Observation
-from damond_policy.projection import Projector
 from damond_policy.settings import Settings
 
 TICK_S = 1.0

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from damond_policy.cells import Cells
+from damond_policy.decide.planner import Planner
 from damond_policy.errors import InputError
-from damond_policy.health import Health
-from damond_policy.history import History
-from damond_policy.model import Model
 from damond_policy.observation import Observation
 from damond_policy.plan import Plan
-from damond_policy.planner import Planner
-from damond_policy.predictor import Predictor
+from damond_policy.predict.health import Health
+from damond_policy.predict.history import History
+from damond_policy.predict.model import Model
+from damond_policy.predict.predictor import Predictor
 from damond_policy.settings import Settings
 from damond_policy.stateful import Stateful
 

@@ -9,8 +9,8 @@ import pytest
 
 from damond.api.server import serve
 from damond.api.status import Heat, ModelHealth, Status, TargetStatus
-from damond_policy.features import NAMES
-from damond_policy.model import Model
+from damond_policy.predict.features import NAMES
+from damond_policy.predict.model import Model
 
 MIB = 1 << 20
 

@@ -3,8 +3,8 @@ from threading import Event
 
 import pytest
 
-from damond_policy.features import NAMES
-from damond_policy.model import Model
+from damond_policy.predict.features import NAMES
+from damond_policy.predict.model import Model
 
 CONTRIBUTIONS = "/v1/model/contributions"
 ROW = dict.fromkeys(NAMES, 1.0)

@@ -3,7 +3,7 @@ from typer.testing import CliRunner
 
 from damond.cli.main import app
 from damond_policy.errors import InputError
-from damond_policy.model import Model
+from damond_policy.predict.model import Model
 
 
 @pytest.fixture

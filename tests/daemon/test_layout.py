@@ -6,8 +6,8 @@ from damond.kernel import ranges
 from damond.kernel.mappings import Survey
 from damond.live.layout import LARGE_CHANGE_AFTER_S, SMALL_CHANGE_AFTER_S, Layout
 from damond.live.scout import Census, Member
-from damond_policy.history import History
 from damond_policy.observation import Observation
+from damond_policy.predict.history import History
 
 MIB = 1 << 20
 PROCESSES = [SimpleNamespace(identity=pid, alive=lambda: True) for pid in range(100)]

@@ -15,10 +15,10 @@ from damond.report.model.figures import feature_value
 from damond.traces.recording import RecordingWriter
 from damond_policy.cells import Cells
 from damond_policy.errors import InputError
-from damond_policy.features import NAMES
-from damond_policy.model import Model
 from damond_policy.observation import Observation
-from damond_policy.rhythm import NEVER_S
+from damond_policy.predict.features import NAMES
+from damond_policy.predict.model import Model
+from damond_policy.predict.rhythm import NEVER_S
 from damond_policy.settings import Settings
 
 HOSTILE = "<script>[red]\x1b.txt"
@@ -172,5 +172,8 @@ def test_days_of_idleness_are_not_mistaken_for_no_value(name):
 
 def test_partial_dependence_needs_no_extra():
     blocked = "import sys; sys.modules.update(sklearn=None, matplotlib=None, optuna=None); "
-    code = blocked + "import damond_policy.analysis.dependence, damond_policy.analysis.stored"
+    code = (
+        blocked
+        + "import damond_policy.predict.analysis.dependence, damond_policy.predict.analysis.stored"
+    )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

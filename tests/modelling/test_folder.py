@@ -5,7 +5,7 @@ import pytest
 
 from damond.modelling.folder import whole_folder
 from damond_policy.errors import InputError
-from damond_policy.model import Model
+from damond_policy.predict.model import Model
 
 
 @pytest.fixture

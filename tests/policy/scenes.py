@@ -7,8 +7,8 @@ import numpy as np
 
 from damond_policy.cells import Cells
 from damond_policy.engine import Engine
-from damond_policy.model import Model
 from damond_policy.observation import Observation
+from damond_policy.predict.model import Model
 from damond_policy.settings import Settings
 
 MIB = 1 << 20

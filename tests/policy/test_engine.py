@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from damond_policy.cells import Cells
+from damond_policy.decide.reasons import explain
 from damond_policy.engine import Engine
 from damond_policy.errors import InputError
 from damond_policy.observation import Feedback, Observation, Room
-from damond_policy.reasons import explain
 from damond_policy.settings import Settings
 from damond_policy.training.simulator import simulate
 from tests.policy.scenes import MIB, block, model, observations, run

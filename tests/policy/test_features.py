@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from damond_policy.cells import Cells
-from damond_policy.features import FEATURES, NAMES, Features
-from damond_policy.history import History
 from damond_policy.observation import Observation
-from damond_policy.rhythm import NEVER_S
+from damond_policy.predict.features import FEATURES, NAMES, Features
+from damond_policy.predict.history import History
+from damond_policy.predict.rhythm import NEVER_S
 from damond_policy.training.simulator import simulate
 from tests.policy.scenes import MIB, block, observations
 

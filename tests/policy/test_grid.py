@@ -2,10 +2,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from damond_policy import grid
-from damond_policy.cells import Cells
-from damond_policy.history import History
+from damond_policy.cells import Cells, grid
 from damond_policy.observation import Observation
+from damond_policy.predict.history import History
 
 GIB, MIB, UNIT = 1 << 30, 1 << 20, 1 << 18
 NOWHERE = Cells.uniform(0)

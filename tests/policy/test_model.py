@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from damond_policy.errors import InputError
-from damond_policy.features import COLUMN, NAMES
-from damond_policy.model import Model
+from damond_policy.predict.features import COLUMN, NAMES
+from damond_policy.predict.model import Model
 from damond_policy.training.dataset import Rows, sample
 from damond_policy.training.fit import fit
 from damond_policy.training.simulator import simulate

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from damond_policy.projection import MAX_CELLS, Projector, Regions
+from damond_policy.cells.projection import MAX_CELLS, Projector, Regions
 
 MIB = 1 << 20
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from damond_policy.windows import LENGTHS, Windows
+from damond_policy.predict.windows import LENGTHS, Windows
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)

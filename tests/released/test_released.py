@@ -12,8 +12,8 @@ from damond.config.load import load_config
 from damond.live import state
 from damond.traces import open_trace
 from damond_policy.engine import Engine
-from damond_policy.features import NAMES
-from damond_policy.model import Model
+from damond_policy.predict.features import NAMES
+from damond_policy.predict.model import Model
 from damond_policy.settings import Settings
 
 

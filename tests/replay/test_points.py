@@ -3,9 +3,9 @@ import re
 import numpy as np
 
 from damond.replay import points
-from damond_policy.analysis.points import in_probability
-from damond_policy.features import NAMES
-from damond_policy.model import Model
+from damond_policy.predict.analysis.points import in_probability
+from damond_policy.predict.features import NAMES
+from damond_policy.predict.model import Model
 
 
 def test_remembered_contributions_are_those_of_lightgbm(monkeypatch):

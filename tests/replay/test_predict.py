@@ -8,10 +8,10 @@ import pytest
 from bench.traces import as_text, save, synthetic
 from damond.replay import tables
 from damond.traces import open_trace
-from damond_policy.analysis.points import in_probability
 from damond_policy.engine import Engine
 from damond_policy.errors import InputError
-from damond_policy.model import Model, probability
+from damond_policy.predict.analysis.points import in_probability
+from damond_policy.predict.model import Model, probability
 from damond_policy.settings import Settings
 
 

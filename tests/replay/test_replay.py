@@ -16,11 +16,11 @@ from damond.replay import verdict
 from damond.replay.result import Figures
 from damond.traces import open_trace
 from damond.traces.recording import RecordingWriter
+from damond_policy.decide.reasons import explain
 from damond_policy.engine import Engine
 from damond_policy.errors import DamondError, InputError
-from damond_policy.model import Model
 from damond_policy.observation import Feedback
-from damond_policy.reasons import explain
+from damond_policy.predict.model import Model
 from damond_policy.replay.comparison import Outcome, refault_ratio
 from damond_policy.settings import Settings
 

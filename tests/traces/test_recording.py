@@ -13,8 +13,8 @@ from damond.traces.recording import RecordingWriter
 from damond_policy.cells import Cells
 from damond_policy.engine import Engine
 from damond_policy.errors import DamondError, InputError
-from damond_policy.model import Model
 from damond_policy.observation import Feedback, Observation, Room
+from damond_policy.predict.model import Model
 from damond_policy.settings import Settings
 
 

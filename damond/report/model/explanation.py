@@ -11,8 +11,8 @@ import numpy as np
 from damond.report.document import Block, Chart, Charts, Heading, Table, Text
 from damond.report.model.figures import address_range, feature_value, number
 from damond.report.page import BLUE, GREY, RED
-from damond_policy.analysis.dependence import MOSTLY, Dependence
-from damond_policy.features import COLUMN, FEATURES
+from damond_policy.predict.analysis.dependence import MOSTLY, Dependence
+from damond_policy.predict.features import COLUMN, FEATURES
 from damond_policy.training.explanation import Explanation
 from damond_policy.training.study import OnePrediction
 

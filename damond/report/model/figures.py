@@ -1,6 +1,6 @@
 """Numbers as the model reports write them."""
 
-from damond_policy.rhythm import NEVER_S
+from damond_policy.predict.rhythm import NEVER_S
 
 DASH = "-"
 _MAY_BE_NONE = {"until_next", "next_in_horizons", "gap_due", "sweep_due"}

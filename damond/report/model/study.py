@@ -7,7 +7,7 @@ from damond.report.model.diagnostics import diagnostics_blocks
 from damond.report.model.errors import error_blocks
 from damond.report.model.explanation import dependence_blocks, importance_blocks, prediction_blocks
 from damond.report.model.training import finding_text
-from damond_policy.features import COLUMN, FEATURES
+from damond_policy.predict.features import COLUMN, FEATURES
 from damond_policy.training.study import Study
 
 _WORTH_TRAINING = 0.01

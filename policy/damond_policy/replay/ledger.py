@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond_policy.arrays import Bools, Floats, Ints
+from damond_policy.decide.simulated_tier import returned_share
 from damond_policy.observation import MIN_BURST
 from damond_policy.replay.blocks import Block, Future
 from damond_policy.stateful import Stateful
-from damond_policy.tier import returned_share
 
 RECLAIM_AGE_S = 120.0
 """DAMON_RECLAIM's default `min_age`."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.cells import Cells
-from damond_policy.rhythm import LONG_AGO_S
+from damond_policy.predict.rhythm import LONG_AGO_S
 from damond_policy.stateful import Stateful
 
 BEHAVIOURS = ("cold", "hot", "periodic", "scan", "bursty")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond_policy.arrays import Bools, Floats
-from damond_policy.features import COLUMN, NAMES
+from damond_policy.predict.features import COLUMN, NAMES
 from damond_policy.training.behaviour import BEHAVIOURS
 from damond_policy.training.scores import Score, losses, score
 from damond_policy.training.splits import blocks

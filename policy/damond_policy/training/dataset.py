@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from damond_policy.arrays import Bools, Floats, Ints
-from damond_policy.features import COLUMN, FEATURES, Features
-from damond_policy.history import History
 from damond_policy.observation import Observation
+from damond_policy.predict.features import COLUMN, FEATURES, Features
+from damond_policy.predict.history import History
 from damond_policy.settings import MAX_HORIZON_S, MIN_HORIZON_S
 
 _MIN_WATCHED_SHARE = 0.7

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn import metrics
 
 from damond_policy.arrays import Bools, Floats, Ints
-from damond_policy.features import COLUMN
-from damond_policy.rhythm import NEVER_S
+from damond_policy.predict.features import COLUMN
+from damond_policy.predict.rhythm import NEVER_S
 from damond_policy.training.dataset import Rows
 from damond_policy.training.scores import Score, has_both_classes, score
 

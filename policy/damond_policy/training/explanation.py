@@ -8,12 +8,12 @@ import numpy as np
 from scipy.cluster import hierarchy
 from scipy.stats import rankdata
 
-from damond_policy.analysis.dependence import Dependence, grid, partial_dependence
-from damond_policy.analysis.points import in_probability
-from damond_policy.analysis.stored import DIAGNOSTICS_FILE, EXPLANATION_FILE, store
 from damond_policy.arrays import Floats
-from damond_policy.features import COLUMN, FEATURES
-from damond_policy.model import Model
+from damond_policy.predict.analysis.dependence import Dependence, grid, partial_dependence
+from damond_policy.predict.analysis.points import in_probability
+from damond_policy.predict.analysis.stored import DIAGNOSTICS_FILE, EXPLANATION_FILE, store
+from damond_policy.predict.features import COLUMN, FEATURES
+from damond_policy.predict.model import Model
 from damond_policy.training.dataset import Rows
 from damond_policy.training.diagnostics import diagnose
 from damond_policy.training.scores import auc

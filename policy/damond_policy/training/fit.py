@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import JsonValue
 
 from damond_policy.arrays import Bools, Floats
-from damond_policy.features import COLUMN, FEATURES, NAMES
-from damond_policy.model import Model
+from damond_policy.predict.features import COLUMN, FEATURES, NAMES
+from damond_policy.predict.model import Model
 
 # Small, because every cell is scored at every tick and every decision is explained.
 PARAMETERS: dict[str, JsonValue] = {

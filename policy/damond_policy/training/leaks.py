@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.model_selection import KFold
 
-from damond_policy.analysis.dependence import bins_of
 from damond_policy.arrays import Bools, Floats
 from damond_policy.errors import InputError
+from damond_policy.predict.analysis.dependence import bins_of
 from damond_policy.training.scores import auc, has_both_classes
 from damond_policy.training.workloads import Sample, Workload
 

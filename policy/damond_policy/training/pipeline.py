@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from pydantic import JsonValue
 
-from damond_policy.analysis.stored import DIAGNOSTICS_FILE, EXPLANATION_FILE, store
 from damond_policy.arrays import Floats
 from damond_policy.errors import InputError
-from damond_policy.features import COLUMN, NAMES
-from damond_policy.model import Model
+from damond_policy.predict.analysis.stored import DIAGNOSTICS_FILE, EXPLANATION_FILE, store
+from damond_policy.predict.features import COLUMN, NAMES
+from damond_policy.predict.model import Model
 from damond_policy.training import leaks, validation
 from damond_policy.training.blame import Blame, blame
 from damond_policy.training.dataset import Rows, sample

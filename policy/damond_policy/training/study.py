@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from damond_policy.errors import InputError
-from damond_policy.features import COLUMN
-from damond_policy.model import Model
+from damond_policy.predict.features import COLUMN
+from damond_policy.predict.model import Model
 from damond_policy.training.blame import Blame, blame, reference_predictions
 from damond_policy.training.diagnostics import Diagnostics, diagnose
 from damond_policy.training.explanation import Breakdown, Explanation, break_down, explain

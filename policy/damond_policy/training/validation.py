@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import JsonValue
 
 from damond_policy.arrays import Bools, Floats
-from damond_policy.features import NAMES
-from damond_policy.model import Model
+from damond_policy.predict.features import NAMES
+from damond_policy.predict.model import Model
 from damond_policy.training.dataset import Rows
 from damond_policy.training.fit import PARAMETERS, fit, fit_subsets
 from damond_policy.training.scores import Score, difference, has_both_classes, score

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond_policy.arrays import Floats
-from damond_policy.model import Model
-from damond_policy.planner import Planner
-from damond_policy.predictor import Predictor
+from damond_policy.decide.planner import Planner
+from damond_policy.predict.model import Model
+from damond_policy.predict.predictor import Predictor
 from damond_policy.replay.account import WARMUP_SHARE
 from damond_policy.replay.blocks import Block, Blocks, Future
 from damond_policy.replay.ledger import FAR, PAGEOUT, REFAULT, Ledger

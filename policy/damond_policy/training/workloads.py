@@ -8,8 +8,8 @@ import numpy as np
 from damond_policy.arrays import Floats, Ints
 from damond_policy.cells import Cells
 from damond_policy.errors import InputError
-from damond_policy.features import Features
 from damond_policy.observation import Observation
+from damond_policy.predict.features import Features
 from damond_policy.training.behaviour import Behaviours
 from damond_policy.training.dataset import Rows, Sampler, any_horizon
 from damond_policy.training.fingerprint import Fingerprint

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from damond.traces import open_trace
+from damond_policy.decide.reasons import explain
 from damond_policy.engine import Engine
-from damond_policy.model import Model
-from damond_policy.reasons import explain
+from damond_policy.predict.model import Model
 from damond_policy.settings import Settings
 from tests.live.daemon.rig import MIB, PAGE, kdamonds, swapped_pages, until
 

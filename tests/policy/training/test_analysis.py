@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from damond_policy.analysis.dependence import partial_dependence
 from damond_policy.errors import InputError
-from damond_policy.features import COLUMN, NAMES
+from damond_policy.predict.analysis.dependence import partial_dependence
+from damond_policy.predict.features import COLUMN, NAMES
 from damond_policy.training.behaviour import BEHAVIOURS
 from damond_policy.training.blame import blame
 from damond_policy.training.diagnostics import diagnose

@@ -5,9 +5,9 @@ import pytest
 
 from damond_policy.cells import Cells
 from damond_policy.errors import InputError
-from damond_policy.features import COLUMN
-from damond_policy.model import Model
 from damond_policy.observation import Observation
+from damond_policy.predict.features import COLUMN
+from damond_policy.predict.model import Model
 from damond_policy.training import pipeline, verdict
 from damond_policy.training.fit import fit
 from damond_policy.training.pipeline import Options, Training

@@ -11,7 +11,7 @@ from pydantic import BaseModel, JsonValue, ValidationError
 
 from damond_policy.arrays import Floats
 from damond_policy.errors import InputError
-from damond_policy.features import COLUMN, FEATURES, NAMES
+from damond_policy.predict.features import COLUMN, FEATURES, NAMES
 
 FORMAT_VERSION = 1
 MODEL_FILE, MANIFEST_FILE = "model.txt", "manifest.json"

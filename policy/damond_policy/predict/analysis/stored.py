@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
-from damond_policy.model import Model
+from damond_policy.predict.model import Model
 
 FORMAT_VERSION = 1
 DIAGNOSTICS_FILE, EXPLANATION_FILE = "diagnostics.json", "explanation.json"

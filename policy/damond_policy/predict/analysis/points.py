@@ -3,7 +3,7 @@
 import numpy as np
 
 from damond_policy.arrays import Floats
-from damond_policy.model import probability
+from damond_policy.predict.model import probability
 
 _FLAT = 1e-6
 

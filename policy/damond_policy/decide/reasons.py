@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond_policy.arrays import Ints
-from damond_policy.features import COLUMN, FEATURES, NAMES
-from damond_policy.model import Model
 from damond_policy.plan import Plan
-from damond_policy.rhythm import NEVER_S
+from damond_policy.predict.features import COLUMN, FEATURES, NAMES
+from damond_policy.predict.model import Model
+from damond_policy.predict.rhythm import NEVER_S
 
 _VERBS = {"pageout": "paged out", "prefetch": "prefetched", "protect": "kept"}
 _ALIKE = 0.2

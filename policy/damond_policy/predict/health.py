@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond_policy.arrays import Floats
-from damond_policy.history import History
 from damond_policy.plan import Notice
+from damond_policy.predict.history import History
 from damond_policy.stateful import Stateful
 
 _BINS = 160

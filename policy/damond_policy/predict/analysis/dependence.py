@@ -7,8 +7,8 @@ import numpy as np
 
 from damond_policy.arrays import Floats, Ints
 from damond_policy.errors import InputError
-from damond_policy.features import COLUMN, FEATURES, NAMES
-from damond_policy.model import Model
+from damond_policy.predict.features import COLUMN, FEATURES, NAMES
+from damond_policy.predict.model import Model
 
 MAX_CURVES = 50
 MAX_ROWS = 500

@@ -7,9 +7,9 @@ import numpy as np
 from damond_policy.arrays import Bools, Floats, Ints, where
 from damond_policy.cells import Cells
 from damond_policy.observation import MIN_BURST, Observation
-from damond_policy.rhythm import LONG_AGO_S, Rhythms
+from damond_policy.predict.rhythm import LONG_AGO_S, Rhythms
+from damond_policy.predict.windows import Windows
 from damond_policy.stateful import Stateful
-from damond_policy.windows import Windows
 
 GAPS = 4
 GROUP_REACH = 3

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond_policy.arrays import Floats, Ints
-from damond_policy.features import COLUMN, Features
-from damond_policy.health import SelfCheck
-from damond_policy.history import History
-from damond_policy.model import Model
 from damond_policy.observation import Observation
 from damond_policy.plan import Notice
-from damond_policy.rhythm import NEVER_S
+from damond_policy.predict.features import COLUMN, Features
+from damond_policy.predict.health import SelfCheck
+from damond_policy.predict.history import History
+from damond_policy.predict.model import Model
+from damond_policy.predict.rhythm import NEVER_S
 from damond_policy.settings import MAX_HORIZON_S
 from damond_policy.stateful import Stateful
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond_policy.arrays import Bools, Floats, Ints, where
-from damond_policy.history import History
 from damond_policy.observation import MIN_BURST, Feedback
 from damond_policy.plan import Choice
-from damond_policy.predictor import Prediction
-from damond_policy.rhythm import LONG_AGO_S
+from damond_policy.predict.history import History
+from damond_policy.predict.predictor import Prediction
+from damond_policy.predict.rhythm import LONG_AGO_S
 from damond_policy.settings import MAX_HORIZON_S, Settings
 from damond_policy.stateful import Stateful
 

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from damond_policy.arrays import Bools, Floats, where
-from damond_policy.features import COLUMN
 from damond_policy.observation import Feedback
-from damond_policy.predictor import Prediction
-from damond_policy.rhythm import ESTABLISHED, LONG_AGO_S, NEVER_S
+from damond_policy.predict.features import COLUMN
+from damond_policy.predict.predictor import Prediction
+from damond_policy.predict.rhythm import ESTABLISHED, LONG_AGO_S, NEVER_S
 from damond_policy.settings import Settings
 from damond_policy.stateful import Stateful
 

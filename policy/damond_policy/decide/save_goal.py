@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from damond_policy.arrays import Floats
-from damond_policy.decide import HYSTERESIS, LEAD_TICKS
-from damond_policy.predictor import Prediction
-from damond_policy.rhythm import NEVER_S
+from damond_policy.decide.decider import HYSTERESIS, LEAD_TICKS
+from damond_policy.predict.predictor import Prediction
+from damond_policy.predict.rhythm import NEVER_S
 from damond_policy.stateful import Stateful
 
 _BINS, _BINS_PER_E = 640, 40

@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from damond_policy.arrays import Floats
-from damond_policy.decide import Decider, Limits, prefetch_threshold
+from damond_policy.decide.decider import Decider, Limits, prefetch_threshold
+from damond_policy.decide.save_goal import SaveGoal
+from damond_policy.decide.simulated_tier import SimulatedTier
+from damond_policy.decide.stall_budget import LOOSEST, StallBudget
 from damond_policy.observation import Feedback
 from damond_policy.plan import Notice, Plan
-from damond_policy.predictor import Prediction
-from damond_policy.save_goal import SaveGoal
+from damond_policy.predict.predictor import Prediction
 from damond_policy.settings import Settings
-from damond_policy.stall_budget import LOOSEST, StallBudget
 from damond_policy.stateful import Stateful
-from damond_policy.tier import SimulatedTier
 
 # Below a half, which is all that kernels before 6.9 show.
 _BLIND, _SEES_AGAIN = 0.4, 0.45

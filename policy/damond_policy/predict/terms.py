@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from damond_policy.arrays import Floats, Ints, where
-from damond_policy.history import GROUP_REACH, History
-from damond_policy.rhythm import LONG_AGO_S, NEVER_S
+from damond_policy.predict.history import GROUP_REACH, History
+from damond_policy.predict.rhythm import LONG_AGO_S, NEVER_S
 
 _CREDIBLE = 0.25
 """A rhythm with less confidence than this doesn't set `until_next`."""

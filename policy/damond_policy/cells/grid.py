@@ -6,7 +6,7 @@ import numpy as np
 
 from damond_policy.arrays import Bools, Floats, Ints, count_from
 from damond_policy.cells import PAGE_BITS, Cells
-from damond_policy.history import History
+from damond_policy.predict.history import History
 
 MIN_CELL_BYTES = 1 << 20
 FIRST_LOOK_S = 60.0

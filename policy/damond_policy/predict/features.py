@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond_policy.arrays import Floats, Ints
-from damond_policy.history import History
-from damond_policy.terms import Outlook, View
+from damond_policy.predict.history import History
+from damond_policy.predict.terms import Outlook, View
 
 _WIDE_REACH = 8
 

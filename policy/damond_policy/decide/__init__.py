@@ -1,0 +1,1 @@
+"""What to move, given a prediction and a budget."""

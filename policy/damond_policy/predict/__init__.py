@@ -1,0 +1,1 @@
+"""When each cell will next be used: its history, its features and the model."""
