@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from damond.live.layout import USE_REVIEWED_EVERY_S
-from damond.live.probes import STRIPES
+from damond.access.layout import USE_REVIEWED_EVERY_S
+from damond.memory.probes import STRIPES
 from damond.traces import open_trace
 from damond_policy.arrays import Bools, Ints
 from damond_policy.cells import Cells, grid

@@ -76,7 +76,7 @@ def test_the_product_imports_nothing_that_the_wheel_leaves_out():
 
 def test_the_kernel_layer_knows_nothing_of_the_daemon_or_its_decisions():
     for module, found in imports_within("damond.kernel"):
-        assert not inside(found, "damond.live", "damond.cli", "damond_policy.engine"), module
+        assert not inside(found, "damond.daemon", "damond.cli", "damond_policy.engine"), module
 
 
 def test_nothing_that_the_daemon_imports_leads_to_training_or_an_extra():

@@ -7,7 +7,7 @@ from damond.text import printable
 
 def command() -> None:
     """Check that this host can run damond, and say how to fix what is missing. Changes nothing."""
-    from damond.kernel.checks import examine
+    from damond.daemon.checks import examine
 
     findings = examine()
     for finding in findings:

@@ -46,12 +46,12 @@ def command(
     features = shared.feature_names(feature)
 
     from damond.encoding import to_json
-    from damond.modelling.reading import Reader
     from damond.output import whole_file
     from damond.report import terminal
     from damond.report.document import Heading, as_html, print_blocks
     from damond.report.model.study import study_blocks, summary_blocks
     from damond.report.page import page_of
+    from damond.train.reading import Reader
     from damond_policy.predict.model import Model
     from damond_policy.training.study import Question, study
     from damond_policy.training.workloads import Sampling

@@ -47,9 +47,9 @@ def command(
         raise InputError("--duration must be more than 0s")
 
     from damond.cli.running_units import warn_of_a_near_miss
-    from damond.live.record import record
-    from damond.live.selection import Selection
+    from damond.daemon.record import record
+    from damond.targets.configured import ConfiguredTargets
 
-    selection = Selection(config, selectors, command or ())
+    provider = ConfiguredTargets(config, selectors, command or ())
     warn_of_a_near_miss(unit)
-    raise typer.Exit(record(selection, out, duration or math.inf, kdamond, listen=listen))
+    raise typer.Exit(record(provider, out, duration or math.inf, kdamond, listen=listen))

@@ -57,10 +57,10 @@ def command(
 
     footprint.for_the_daemon()
     from damond.cli.running_units import warn_of_a_near_miss
-    from damond.live.daemon import Daemon
-    from damond.live.selection import Selection
+    from damond.daemon.loop import Daemon
+    from damond.targets.configured import ConfiguredTargets
 
-    selection = Selection(
+    provider = ConfiguredTargets(
         config,
         given(pid=pid, unit=unit, cgroup=cgroup, process=process),
         command or (),
@@ -69,4 +69,4 @@ def command(
     )
     warn_of_a_near_miss(unit)
     places = given(audit=audit, recording=record, socket=socket)
-    raise typer.Exit(Daemon(selection, places, kdamond).run())
+    raise typer.Exit(Daemon(provider, places, kdamond).run())

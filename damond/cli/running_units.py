@@ -30,7 +30,7 @@ def near_miss(unit: str, running: list[str]) -> str | None:
 
 
 def warn_of_a_near_miss(units: list[str] | None) -> None:
-    from damond.live.journal import say
+    from damond.audit.journal import say
 
     running = running_services() if units else []
     for unit in units or ():

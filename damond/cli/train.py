@@ -65,7 +65,7 @@ def command(
         raise InputError("--save must be above 0% and below 100%.")
     base, dropped, added = _feature_sets(features, drop, add)
 
-    from damond.modelling.train import Request, run
+    from damond.train.train import Request, run
     from damond_policy.training.pipeline import Options
 
     options = Options(horizon, seed, base, dropped, added, tune, simulator, save, split_at)

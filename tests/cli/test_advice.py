@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from damond import extras
 from damond.cli.main import app
-from damond.kernel import checks
+from damond.daemon import checks
 from damond_policy.errors import DamondError, InputError
 
 

@@ -2,10 +2,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from damond.access.layout import LARGE_CHANGE_AFTER_S, SMALL_CHANGE_AFTER_S, Layout
 from damond.kernel import ranges
 from damond.kernel.mappings import Survey
-from damond.live.layout import LARGE_CHANGE_AFTER_S, SMALL_CHANGE_AFTER_S, Layout
-from damond.live.scout import Census, Member
+from damond.targets.scanner import TargetProcesses, TrackedProcess
 from damond_policy.observation import Observation
 from damond_policy.predict.history import History
 
@@ -16,9 +16,9 @@ PROCESSES = [SimpleNamespace(identity=pid, alive=lambda: True) for pid in range(
 def census(mib_by_pid):
     def member(pid, mib):
         survey = Survey(ranges.from_pairs([(MIB, int((1 + mib) * MIB))]), np.array([mib * MIB]))
-        return Member(PROCESSES[pid], survey=survey, surveyed_s=mib)
+        return TrackedProcess(PROCESSES[pid], survey=survey, surveyed_s=mib)
 
-    return Census({pid: member(pid, mib) for pid, mib in mib_by_pid.items()})
+    return TargetProcesses({pid: member(pid, mib) for pid, mib in mib_by_pid.items()})
 
 
 def test_a_small_change_waits_and_a_large_one_does_not():

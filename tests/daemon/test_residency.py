@@ -5,9 +5,9 @@ import pytest
 
 from damond.kernel.files import PAGE_BYTES
 from damond.kernel.pagemap import EXCLUSIVE, PRESENT, SWAPPED
-from damond.live.mover import Move
-from damond.live.probes import PROBE_PAGES, Probes
-from damond.live.residency import AGEING_STEP_S, LONE_STEPS, Residency
+from damond.memory.mover import Move
+from damond.memory.probes import PROBE_PAGES, Probes
+from damond.memory.residency import AGEING_STEP_S, LONE_STEPS, Residency
 from damond_policy.cells import Cells
 
 HERE = PRESENT | EXCLUSIVE

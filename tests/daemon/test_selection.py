@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from damond.config.schema import Config, TargetSection
-from damond.live import roots
-from damond.live.selection import Selection
-from damond.live.state import PidBindings, StateFolder
+from damond.daemon.state import PidBindings, StateFolder
+from damond.targets import pid_bindings
+from damond.targets.configured import ConfiguredTargets
 from damond_policy.errors import InputError
 
 
@@ -33,11 +33,13 @@ def config(tmp_path):
 )
 def test_a_bad_target_is_refused_with_its_cause(config, selector, command, message):
     with pytest.raises(InputError, match=message):
-        Selection(config, selector, command).load()
+        ConfiguredTargets(config, selector, command).load()
 
 
 def test_the_command_line_replaces_the_files_targets_and_overrides_its_defaults(config):
-    _, (target,) = Selection(config, {"cgroup": ["/a/b*"]}, settings={"stall_share": 0.01}).load()
+    _, (target,) = ConfiguredTargets(
+        config, {"cgroup": ["/a/b*"]}, settings={"stall_share": 0.01}
+    ).load()
     assert (target.name, target.match) == ("a-b", "a/b*")
     assert (target.settings.stall_share, target.settings.save_share) == (0.01, None)
 
@@ -45,7 +47,7 @@ def test_the_command_line_replaces_the_files_targets_and_overrides_its_defaults(
 def test_each_selector_is_a_target_with_a_name_of_its_own(config):
     long = 70 * "x"
     selectors = {"unit": ["db", "web", "db.service"], "process": ["db", long, long + "y"]}
-    assert [(t.name, t.kind, t.match) for t in Selection(config, selectors).load()[1]] == [
+    assert [(t.name, t.kind, t.match) for t in ConfiguredTargets(config, selectors).load()[1]] == [
         ("db", "unit", "db.service"),
         ("web", "unit", "web.service"),
         ("db-2", "process", "db"),
@@ -58,42 +60,42 @@ def test_each_selector_is_a_target_with_a_name_of_its_own(config):
 def test_several_pids_end_the_run_with_the_last_unless_more_may_come(config, others, ends):
     pipe = subprocess.PIPE
     with subprocess.Popen(["cat"], stdin=pipe) as a, subprocess.Popen(["cat"], stdin=pipe) as b:
-        selection = Selection(config, others | {"pid": [a.pid, b.pid, a.pid]})
-        selection.load()
+        provider = ConfiguredTargets(config, others | {"pid": [a.pid, b.pid, a.pid]})
+        provider.load()
         a.communicate()
-        found = selection.roots(selection.load()[1], None)  # As at a reload.
+        found = provider.roots(provider.load()[1], None)  # As at a reload.
         assert {name: root.pid for name, root in found.items()} == {
             f"pid-{each.pid}": each.pid for each in (a, b)
         }
-        assert not selection.finished({})
-    assert selection.finished({}) == ends
+        assert not provider.finished({})
+    assert provider.finished({}) == ends
 
 
 def test_a_setting_out_of_range_is_refused(config):
     with pytest.raises(InputError, match="1s is out of range for horizon"):
-        Selection(config, {}, settings={"horizon_s": 1.0}).load()
+        ConfiguredTargets(config, {}, settings={"horizon_s": 1.0}).load()
 
 
 def test_a_configured_pid_means_nobody_after_a_reboot(tmp_path):
     folder = StateFolder(tmp_path)
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
         targets = [Config().resolve("one", TargetSection(pid=child.pid))]
-        assert roots.bind(targets, folder)["one"].pid == child.pid
+        assert pid_bindings.bind(targets, folder)["one"].pid == child.pid
         start_time = folder.load("pids", PidBindings).processes[child.pid].split()[1]
         folder.save("pids", PidBindings(processes={child.pid: f"another-boot {start_time}"}))
-        assert roots.bind(targets, folder) == {}
+        assert pid_bindings.bind(targets, folder) == {}
 
 
 WRAPPER = """if True:
     import signal, sys
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # As nohup does.
-    from damond.live.selection import Selection, TargetSection, Config
-    from damond.live.signals import Signals
+    from damond.targets.configured import ConfiguredTargets, TargetSection, Config
+    from damond.daemon.signals import Signals
     Signals(hangup_reloads=True)
-    selection = Selection(None, {}, [sys.executable, "-Suc", sys.argv[1]])
-    selection.roots([Config().resolve("one", TargetSection(pid=1))], None)
+    provider = ConfiguredTargets(None, {}, [sys.executable, "-Suc", sys.argv[1]])
+    provider.roots([Config().resolve("one", TargetSection(pid=1))], None)
     sys.stdin.readline()
-    sys.exit(selection.exit_status(signal.SIGTERM))
+    sys.exit(provider.exit_status(signal.SIGTERM))
 """
 STUBBORN = """if True:
     import signal, sys

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from damond.config.schema import TargetConfig
+from damond.daemon.state import HistoryHeader, StateFolder, Switches
+from damond.daemon.target import Target
 from damond.kernel.ownership import boot_id
-from damond.live.state import HistoryHeader, StateFolder, Switches
-from damond.live.target import Target
 from damond_policy.engine import Engine
 from damond_policy.errors import InputError
 from damond_policy.settings import Settings

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from damond.config.load import load_config
-from damond.live import state
+from damond.daemon import state
 from damond.traces import open_trace
 from damond_policy.engine import Engine
 from damond_policy.predict.features import NAMES

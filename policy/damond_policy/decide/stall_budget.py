@@ -89,7 +89,8 @@ class StallBudget(Stateful):
         """The risk below which each cell is paged out."""
         level = max(self.credit_s, 0) / (share * _MAX_CREDIT_S)
         blameless = _timed(prediction) | (prediction.history.burst_s == LONG_AGO_S)
-        return np.maximum(STRICTEST * math.pow(LOOSEST / STRICTEST, level), BLAMELESS * blameless)
+        threshold = STRICTEST * math.pow(LOOSEST / STRICTEST, level)
+        return np.where(blameless, max(threshold, BLAMELESS), threshold)
 
     def _foreseen(self, prediction: Prediction, share: float) -> Bools:
         """Whose uses a rhythm foretells so well that it need not be held.

@@ -7,8 +7,8 @@ import numpy as np
 from damond.kernel import pagemap
 from damond.kernel.damon import AGGREGATION_S, SAMPLE_S
 from damond.kernel.pagemap import Flags
-from damond.live.mover import Kind, Move
-from damond.live.probes import PROBE_PAGES, Probes
+from damond.memory.mover import Kind, Move
+from damond.memory.probes import PROBE_PAGES, Probes
 from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.cells import Cells, inherit
 from damond_policy.observation import MIN_BURST

@@ -7,14 +7,14 @@ from pathlib import Path
 from damond.kernel import cgroups
 from damond.kernel.process import Activity, Process, Usage
 from damond.kernel.stalls import SwapinDelays
-from damond.live.scout import Member
+from damond.targets.scanner import TrackedProcess
 
 # A child that took less CPU than this has read no memory to speak of.
 MIN_CHILD_CPU_S = 0.02
 
 
 @dataclass(frozen=True)
-class Sample:
+class CounterReading:
     """One process's counters, and how they differ from the last tick's."""
 
     activity: Activity
@@ -30,17 +30,17 @@ class Sample:
     child_ended: bool = False
 
 
-class Gauges:
+class ProcessCounters:
     """One target's counters. The dearer ones are read only when the cheap ones have moved."""
 
     def __init__(self, delays: SwapinDelays) -> None:
-        self.samples: dict[Process, Sample] = {}
+        self.samples: dict[Process, CounterReading] = {}
         """The processes that are still alive."""
         self._delays = delays
         self._pressure_s: dict[Path, float] = {}
 
-    def read(self, members: Mapping[int, Member], own_cgroups: Iterable[Path]) -> float:
-        """Sample every process. Returns the time that the target stalled since the last call."""
+    def read(self, members: Mapping[int, TrackedProcess], own_cgroups: Iterable[Path]) -> float:
+        """Read every process. Returns the time that the target stalled since the last call."""
         samples, delay_s = {}, 0.0
         children = {pid for sample in self.samples.values() for pid in sample.children}
         for member in members.values():
@@ -57,21 +57,21 @@ class Gauges:
         # PSI alone counts a wait for a disk, but only for pages that the kernel thought in use.
         return max(delay_s, self._pressure(set(own_cgroups)))
 
-    def _sample(self, process: Process, old: Sample | None) -> Sample:
+    def _sample(self, process: Process, old: CounterReading | None) -> CounterReading:
         process.require_alive()
         activity = process.activity()
         if old is None:
             delay_s = self._delays.total_s(process.pid)
-            return Sample(activity, process.usage(), delay_s, process.children())
+            return CounterReading(activity, process.usage(), delay_s, process.children())
         if activity == old.activity:
-            return Sample(activity, old.usage, old.delay_s, old.children)
+            return CounterReading(activity, old.usage, old.delay_s, old.children)
         usage, waited = process.usage(), activity.major_faults != old.activity.major_faults
         delay_s = self._delays.total_s(process.pid) if waited else old.delay_s
         growth_bytes = usage.swapped_bytes - old.usage.swapped_bytes
         children = process.children()
         ended = activity.children_cpu_s - old.activity.children_cpu_s >= MIN_CHILD_CPU_S
         unseen = ended and old.children <= children
-        return Sample(
+        return CounterReading(
             activity,
             usage,
             delay_s,

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from damond.access.layout import Layout, Watched
 from damond.config.schema import TargetConfig
 from damond.kernel import ownership, ranges
 from damond.kernel.damon import AGGREGATION_S, Kdamond
 from damond.kernel.process import Process
-from damond.live.layout import Layout, Watched
-from damond.live.scout import Census, Scout
+from damond.targets.scanner import ProcessScanner, TargetProcesses
 from damond_policy.arrays import Floats
 from damond_policy.errors import DamondError
 from damond_policy.observation import Observation
@@ -50,7 +50,7 @@ class Watcher:
     """Holds DAMON while there are targets, and keeps it pinned to their memory."""
 
     def __init__(self, note: Callable[[str, str], object], borrowed: int | None = None) -> None:
-        self.scout = Scout()
+        self.scanner = ProcessScanner()
         self.layout = Layout(0)
         self.ticks = self.missed_ticks = 0
         self.kdamond_pid: int | None = None
@@ -88,7 +88,7 @@ class Watcher:
         with suppress(OSError, ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self.layout.reset(cells)
-        self.scout.follow(targets, roots)
+        self.scanner.follow(targets, roots)
 
     def _release(self) -> None:
         if self._report:
@@ -98,7 +98,7 @@ class Watcher:
         self._claim.close()
 
     def close(self) -> None:
-        self.scout.close()
+        self.scanner.close()
         self._release()
         self._waiter.shutdown()
 
@@ -107,8 +107,8 @@ class Watcher:
 
         `histories` say where each target needs fine cells.
         """
-        if self.scout.failure:
-            raise self.scout.failure
+        if self.scanner.failure:
+            raise self.scanner.failure
         if self._kdamond and self._report:
             while wait([self._report], MARK_EVERY_S).not_done:
                 self._kdamond.mark()
@@ -139,9 +139,9 @@ class Watcher:
 
     def _update_own_shares(self) -> dict[str, Floats]:
         """Surveys are rare, and each array stays the same object between them."""
-        old, self._own_shares, censuses = self._own_shares, {}, self.scout.censuses
+        old, self._own_shares, censuses = self._own_shares, {}, self.scanner.censuses
         for name, watched in self.layout.targets.items():
-            members = censuses.get(name, Census()).among(watched.members)
+            members = censuses.get(name, TargetProcesses()).among(watched.members)
             basis = watched.cells, [member.surveyed_s for member in members.values()]
             same = name in old and old[name][0] == basis
             self._own_shares[name] = old[name] if same else (basis, watched.own_share(members))
@@ -165,7 +165,7 @@ class Watcher:
 
     def _request(self, kdamond: Kdamond, histories: Mapping[str, History]) -> None:
         if self.layout.update(
-            self.scout.censuses, histories, time.monotonic(), force=self._must_pin
+            self.scanner.censuses, histories, time.monotonic(), force=self._must_pin
         ):
             try:
                 kdamond.pin(

@@ -8,25 +8,25 @@ from pathlib import Path
 from typing import Any
 
 from damond import footprint
+from damond.access.watcher import Tick, Watcher
 from damond.api.server import serve
 from damond.audit.files import refuse_other_file
+from damond.audit.journal import Journal, say
 from damond.audit.log import LiveAuditLog
 from damond.config.schema import Config, TargetConfig
-from damond.kernel import checks
+from damond.daemon import checks
+from damond.daemon.api_adapter import ApiAdapter
+from damond.daemon.controls import Controls
+from damond.daemon.notify import Notifier
+from damond.daemon.recorder import Recorder
+from damond.daemon.signals import Signals
+from damond.daemon.state import StateFolder
+from damond.daemon.target import Services, Target
 from damond.kernel.memory import Memory
 from damond.kernel.stalls import SwapinDelays
-from damond.live.controls import Controls
-from damond.live.front import Front
-from damond.live.journal import Journal, say
-from damond.live.mover import Mover
-from damond.live.notify import Notifier
-from damond.live.recorder import Recorder
-from damond.live.scout import Census
-from damond.live.selection import Selection
-from damond.live.signals import Signals
-from damond.live.state import StateFolder
-from damond.live.target import Services, Target
-from damond.live.watcher import Tick, Watcher
+from damond.memory.mover import Mover
+from damond.targets.configured import ConfiguredTargets
+from damond.targets.scanner import TargetProcesses
 from damond_policy.errors import DamondError
 from damond_policy.predict.model import Model
 
@@ -38,8 +38,10 @@ _TIDY_EVERY_S = 120.0
 class Daemon:
     """`places` overrides the configuration's `audit`, `recording` and `socket` paths."""
 
-    def __init__(self, selection: Selection, places: dict[str, Path], borrowed: int | None) -> None:
-        self._selection, self._places, self._borrowed = selection, places, borrowed
+    def __init__(
+        self, provider: ConfiguredTargets, places: dict[str, Path], borrowed: int | None
+    ) -> None:
+        self._provider, self._places, self._borrowed = provider, places, borrowed
         self._notifier = Notifier()
         self._signals = Signals(hangup_reloads=True)
         self._targets: dict[str, Target] = {}
@@ -57,22 +59,22 @@ class Daemon:
                 with self._services.mover.waiting():
                     self._tick(tick)
                 self._notifier.send("WATCHDOG=1")
-                if self._selection.finished(self._watcher.scout.censuses):
+                if self._provider.finished(self._watcher.scanner.censuses):
                     self._services.journal.note("exited", "the target has exited")
                     break
                 if self._signals.reload:
                     self._reload()
             self._notifier.send("STOPPING=1")
-        return self._selection.exit_status(self._signals.stop)
+        return self._provider.exit_status(self._signals.stop)
 
     def _tick(self, tick: Tick) -> None:
         began_s, memory, services = time.monotonic(), Memory(), self._services
         if services.mover.failure:
             raise services.mover.failure
         self._catch_up()
-        censuses = self._watcher.scout.censuses
+        censuses = self._watcher.scanner.censuses
         for name, target in self._targets.items():
-            if observation := target.observe(tick, censuses.get(name, Census()), memory):
+            if observation := target.observe(tick, censuses.get(name, TargetProcesses()), memory):
                 plan = target.decide(observation)
                 on_record = target.record(plan)
                 target.act(plan, on_record)
@@ -92,7 +94,7 @@ class Daemon:
             footprint.give_back()
 
     def _publish(self, tick_s: float = 0.0) -> None:
-        self._front.publish(self._targets, self._watcher, tick_s, self._config_problem)
+        self._api.publish(self._targets, self._watcher, tick_s, self._config_problem)
 
     def _start(self, stack: ExitStack) -> None:
         config, targets, models = self._load()
@@ -113,10 +115,10 @@ class Daemon:
             Mover(),
             stack.enter_context(closing(SwapinDelays())),
         )
-        self._front = Front(self._services, models[config.defaults.model])
+        self._api = ApiAdapter(self._services, models[config.defaults.model])
         # The API takes controls until it has closed, which is after `_stop`.
         stack.callback(journal.catch_up)
-        stack.enter_context(serve(self._front, config.socket, config.metrics_address))
+        stack.enter_context(serve(self._api, config.socket, config.metrics_address))
         stack.callback(self._stop)
         self._adopt(config, targets, models, warnings)
         self._notifier.send("READY=1")
@@ -129,7 +131,7 @@ class Daemon:
         self._services.journal.note("stopped", "stopped. What is paged out returns as it is used.")
 
     def _load(self) -> tuple[Config, list[TargetConfig], Models]:
-        config, targets = self._selection.load()
+        config, targets = self._provider.load()
         places: dict[str, Any] = dict(self._places)
         if "audit" in places:
             places["audit"] = config.audit.model_copy(update={"path": places["audit"]})
@@ -159,7 +161,7 @@ class Daemon:
         services = self._services
         if config.audit != self._config.audit:
             services.journal.audit = LiveAuditLog(config.audit.path, config.audit.max_bytes)
-        self._config, self._front.default_model = config, models[config.defaults.model]
+        self._config, self._api.default_model = config, models[config.defaults.model]
         late = [k for k in _FIXED_AT_START if getattr(config, k) != getattr(self._first_config, k)]
         self._config_problem = f"a restart is needed to change {', '.join(late)}" if late else None
         for warning in warnings:
@@ -167,7 +169,7 @@ class Daemon:
         _log_config(services.journal, config, targets, models)
         services.recorder.record_to(config.recording)
         self._set_targets(targets, models)
-        self._watcher.follow(targets, self._selection.roots(targets, services.folder), config.cells)
+        self._watcher.follow(targets, self._provider.roots(targets, services.folder), config.cells)
         self._publish()
 
     def _set_targets(self, configs: Sequence[TargetConfig], models: Models) -> None:

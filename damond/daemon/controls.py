@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Iterable
 
-from damond.live.journal import Journal
-from damond.live.state import StateFolder, Switches
+from damond.audit.journal import Journal
+from damond.daemon.state import StateFolder, Switches
 from damond_policy.errors import DamondError, InputError
 
 

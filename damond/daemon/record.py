@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from damond.kernel import checks, tracepoint
+from damond.access.watcher import Watcher
+from damond.audit.journal import say
+from damond.daemon import checks
+from damond.daemon.signals import Signals
+from damond.kernel import tracepoint
 from damond.kernel.ownership import DamonTakenError
-from damond.live.journal import say
-from damond.live.selection import Selection
-from damond.live.signals import Signals
-from damond.live.watcher import Watcher
+from damond.targets.configured import ConfiguredTargets
 from damond.traces.recording import RecordingWriter
 from damond.traces.text import TextParser
 from damond.traces.ticks import Ticker
@@ -30,7 +31,12 @@ Ticks = Iterator[tuple[str, Settings, Observation]]
 
 
 def record(
-    selection: Selection, path: Path, duration_s: float, borrowed: int | None, *, listen: bool
+    provider: ConfiguredTargets,
+    path: Path,
+    duration_s: float,
+    borrowed: int | None,
+    *,
+    listen: bool,
 ) -> int:
     """Record until a signal, the duration's end or the target's. Returns the exit status."""
     signals = Signals(hangup_reloads=False)
@@ -42,20 +48,20 @@ def record(
         if listen:
             ticks = _heard(stack.enter_context(tracepoint.listening()), going_since)
         else:
-            ticks = _watched(stack, selection, borrowed, going_since)
+            ticks = _watched(stack, provider, borrowed, going_since)
         writer = stack.enter_context(RecordingWriter(path))
         say(f"recording to {path}. Ctrl-C ends it.")
         last_s = _write(ticks, writer, residency_known=not listen)
     if not last_s:
         path.unlink()
         why = "no kdamond reported anything" if listen else "no target had memory to watch"
-        selection.exit_status(signals.stop)
+        provider.exit_status(signals.stop)
         raise DamondError(f"nothing was recorded: {why}")
     length, size = format_duration(max(last_s.values())), format_size(writer.size_bytes)
     # The file is private to root, so whoever needed sudo to write it needs sudo to read it.
     replay = f"{'sudo ' * ('SUDO_USER' in os.environ)}damond replay {shlex.quote(str(path))}"
     say(f"recorded {length} of {', '.join(last_s)} in {size}. Next: {replay}")
-    return selection.exit_status(signals.stop)
+    return provider.exit_status(signals.stop)
 
 
 def _write(ticks: Ticks, writer: RecordingWriter, residency_known: bool) -> dict[str, float]:
@@ -70,10 +76,13 @@ def _write(ticks: Ticks, writer: RecordingWriter, residency_known: bool) -> dict
 
 
 def _watched(
-    stack: ExitStack, selection: Selection, borrowed: int | None, going: Callable[[float], bool]
+    stack: ExitStack,
+    provider: ConfiguredTargets,
+    borrowed: int | None,
+    going: Callable[[float], bool],
 ) -> Ticks:
     """Takes DAMON at once, but starts the command only when the ticks are asked for."""
-    config, targets = selection.load()
+    config, targets = provider.load()
     if not targets:
         raise InputError("name what to record: --pid, --unit, --cgroup, --process or -- COMMAND")
     try:
@@ -84,11 +93,11 @@ def _watched(
     watcher.hold(True)
 
     def ticks() -> Ticks:
-        watcher.follow(targets, selection.roots(targets, None), config.cells)
+        watcher.follow(targets, provider.roots(targets, None), config.cells)
         settings = {target.name: target.settings for target in targets}
         began_s, origins_s = time.monotonic(), dict[str, float]()
         histories = defaultdict[str, History](History)
-        while going(began_s) and not selection.finished(watcher.scout.censuses):
+        while going(began_s) and not provider.finished(watcher.scanner.censuses):
             tick = watcher.next_tick(histories)
             for name in tick.counts:
                 seen = tick.observation(name, origins_s.setdefault(name, tick.end_s))

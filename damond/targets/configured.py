@@ -13,14 +13,15 @@ from typing import Any
 import psutil
 import pydantic
 
+from damond.audit.journal import say
 from damond.config.load import load_config
 from damond.config.schema import MAX_TARGETS, Config, TargetConfig, TargetSection
 from damond.config.tunables import show
+from damond.daemon import signals
+from damond.daemon.state import StateFolder
 from damond.kernel.process import Process
-from damond.live import roots, signals
-from damond.live.journal import say
-from damond.live.scout import Census
-from damond.live.state import StateFolder
+from damond.targets import pid_bindings
+from damond.targets.scanner import TargetProcesses
 from damond_policy.errors import InputError
 from damond_policy.settings import Settings
 
@@ -28,7 +29,7 @@ _MAX_NAME = 64
 
 
 @dataclass
-class Selection:
+class ConfiguredTargets:
     """The command line's choices. They hold through reloads."""
 
     config_file: Path | None
@@ -89,13 +90,13 @@ class Selection:
         if self.command and self.child is None:
             with signals.as_inherited():
                 self.child = subprocess.Popen(self.command)
-            self.named[self.child.pid] = roots.of_child(self.child.pid)
+            self.named[self.child.pid] = pid_bindings.of_child(self.child.pid)
         if not (self.command or self.selectors):
-            return roots.bind(targets, folder)
+            return pid_bindings.bind(targets, folder)
         names = [target.name for target in targets if target.kind == "pid"]
         return {name: root for name, root in zip(names, self.named.values(), strict=True) if root}
 
-    def finished(self, censuses: Mapping[str, Census]) -> bool:
+    def finished(self, censuses: Mapping[str, TargetProcesses]) -> bool:
         """Whether every pid, or the command, has ended, and all descendants that were seen."""
         # A unit, a cgroup or a name may always get another process.
         if not self.named or self.selectors.keys() - {"pid"}:

@@ -10,16 +10,16 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from damond.access.layout import Watched
 from damond.kernel.memory import Memory
 from damond.kernel.process import Process
 from damond.kernel.stalls import SwapinDelays
-from damond.live.compressibility import BLOCK_BYTES, Incompressible
-from damond.live.gauges import Gauges
-from damond.live.layout import Watched
-from damond.live.mover import STEP_BYTES, Kind, Move, Mover, Veto
-from damond.live.residency import Residency
-from damond.live.savings import Savings
-from damond.live.scout import Census, Member
+from damond.memory.mover import STEP_BYTES, Kind, Move, Mover, Veto
+from damond.memory.process_counters import ProcessCounters
+from damond.memory.residency import Residency
+from damond.memory.savings import Savings
+from damond.targets.scanner import TargetProcesses, TrackedProcess
+from damond.tiers.compressibility import BLOCK_BYTES, Incompressible
 from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.cells import Cells
 from damond_policy.observation import Feedback, Room
@@ -52,13 +52,13 @@ class Tier:
     """Only the loop's thread uses it. The mover answers through a queue."""
 
     def __init__(self, mover: Mover, delays: SwapinDelays) -> None:
-        self.gauges = Gauges(delays)
+        self.counters = ProcessCounters(delays)
         self.moved_bytes = Counter[Kind]()
         self.hit_bytes = self.refaulted_bytes = 0
         self._mover = mover
         self._watched = Watched(Cells.uniform(0), {})
-        self._members: dict[int, Member] = {}
-        self._census = Census()
+        self._members: dict[int, TrackedProcess] = {}
+        self._census = TargetProcesses()
         self._incompressible = WeakKeyDictionary[Process, Incompressible]()
         self._child_ended_s = WeakKeyDictionary[Process, float]()
         self._least_stranded_bytes = 0
@@ -119,7 +119,7 @@ class Tier:
                 total += float(member.survey.own_bytes_in(spans).sum())
         return int(total)
 
-    def lay_over(self, watched: Watched, census: Census) -> None:
+    def lay_over(self, watched: Watched, census: TargetProcesses) -> None:
         """Follow the layout. It lags, so it may hold processes that have left the target."""
         if watched is not self._watched:
             self._residency = Residency(watched.cells, self._residency)
@@ -153,12 +153,12 @@ class Tier:
         self, counts: Floats, end_s: float, memory: Memory, most_probes: int
     ) -> tuple[Floats, Feedback]:
         """One tick's accesses, with our own taken out and pagemap's put in, and its feedback."""
-        stall_s = self.gauges.read(self._census.members, self._census.own_cgroups)
+        stall_s = self.counters.read(self._census.members, self._census.own_cgroups)
         rooms = self._rooms(memory)
         self._probe(counts, end_s, any(room.free_bytes < 0 for room in rooms), most_probes)
         reading = self._residency.close_tick(counts, end_s)
         for pid, part in self._watched.cells.by_space.items():
-            if self._watched.members[pid].process not in self.gauges.samples:
+            if self._watched.members[pid].process not in self.counters.samples:
                 reading.accesses[part] = np.nan
         self.hit_bytes += reading.hit_bytes
         self.refaulted_bytes += reading.refaulted_bytes
@@ -183,7 +183,7 @@ class Tier:
         turn_s = np.arange(len(counts)) // CELLS_PER_READ + next(iter(self._watched.members))
         stale_s = np.maximum(now_s - (now_s + turn_s) % SWEEP_S, 0)
         for pid, part in self._watched.cells.by_space.items():
-            sample = self.gauges.samples.get(process := self._watched.members[pid].process)
+            sample = self.counters.samples.get(process := self._watched.members[pid].process)
             if sample is None:
                 residency.forget(part)
                 stale_s[part] = -1
@@ -230,7 +230,7 @@ class Tier:
             avoid = self._avoided(member.process)
             self._mover.submit(Move(kind, member, *what, avoid, veto, self._done, time_s))
 
-    def restore(self, census: Census, time_s: float, veto: Veto) -> None:
+    def restore(self, census: TargetProcesses, time_s: float, veto: Veto) -> None:
         """Queue the return of all that the target's processes have in swap."""
         self.lay_over(self._watched, census)
         self.submit("restore", np.arange(len(self._watched.cells)), time_s, veto)

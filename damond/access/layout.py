@@ -8,7 +8,7 @@ import numpy as np
 
 from damond.kernel import ranges
 from damond.kernel.mappings import MIN_BLOCK_BYTES
-from damond.live.scout import Census, Member
+from damond.targets.scanner import TargetProcesses, TrackedProcess
 from damond_policy.arrays import Floats
 from damond_policy.cells import Cells, grid
 from damond_policy.predict.history import History
@@ -24,9 +24,9 @@ class Watched:
     """One target's cells, and the processes that they were laid over."""
 
     cells: Cells
-    members: Mapping[int, Member]
+    members: Mapping[int, TrackedProcess]
 
-    def own_share(self, members: Mapping[int, Member]) -> Floats:
+    def own_share(self, members: Mapping[int, TrackedProcess]) -> Floats:
         """How much of each cell is its process's alone, by these members' surveys."""
         own_bytes = np.zeros(len(self.cells))
         for pid, part in self.cells.by_space.items():
@@ -52,7 +52,7 @@ class Layout:
 
     def update(
         self,
-        censuses: Mapping[str, Census],
+        censuses: Mapping[str, TargetProcesses],
         histories: Mapping[str, History],
         now_s: float,
         *,
@@ -86,7 +86,7 @@ class Layout:
         return True
 
     def _propose(
-        self, censuses: Mapping[str, Census], histories: Mapping[str, History]
+        self, censuses: Mapping[str, TargetProcesses], histories: Mapping[str, History]
     ) -> dict[str, Watched]:
         found = [
             (member.survey.size_bytes, name, pid, member)
@@ -96,7 +96,7 @@ class Layout:
         ]
         # Each process takes a cell at least. The smallest give way, so that the rest have several.
         largest = sorted(found, key=lambda entry: entry[:3], reverse=True)[: self.budget // 2]
-        members: dict[str, dict[int, Member]] = {}
+        members: dict[str, dict[int, TrackedProcess]] = {}
         for _, name, pid, member in sorted(largest, key=lambda entry: entry[1:3]):
             members.setdefault(name, {})[pid] = member
         extents = {name: _extents(own) for name, own in members.items()}
@@ -109,7 +109,7 @@ class Layout:
         return proposed
 
 
-def _extents(members: Mapping[int, Member]) -> Cells:
+def _extents(members: Mapping[int, TrackedProcess]) -> Cells:
     parts = [member.survey.extents for member in members.values()]
     start, end = np.concatenate(parts).T
     return Cells(np.repeat(list(members), [len(part) for part in parts]), start, end)

@@ -11,8 +11,8 @@ import numpy as np
 import psutil
 
 from damond.api.status import HEAT_BINS, Cost, Heat, ModelHealth, State, TargetStatus
-from damond.live.savings import Savings
-from damond.live.target import Target
+from damond.daemon.target import Target
+from damond.memory.savings import Savings
 from damond.units import format_duration, format_size
 from damond_policy.arrays import Bools, Floats
 from damond_policy.observation import MIN_BURST

@@ -7,16 +7,16 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec.structs import replace
 
+from damond.access.watcher import Watcher
 from damond.api.status import Status, TargetStatus
-from damond.live.summary import CostMeter, describe
-from damond.live.target import Services, Target
-from damond.live.watcher import Watcher
+from damond.daemon.status import CostMeter, describe
+from damond.daemon.target import Services, Target
 from damond_policy.arrays import Floats
 from damond_policy.predict.features import FEATURES
 from damond_policy.predict.model import Model
 
 
-class Front:
+class ApiAdapter:
     """The loop calls `publish`. The rest is `api.daemon.Daemon`, for the server's threads."""
 
     def __init__(self, services: Services, default_model: Model) -> None:

@@ -2,20 +2,20 @@
 
 from dataclasses import dataclass, replace
 
+from damond.access.layout import Watched
+from damond.access.watcher import Tick
+from damond.audit.journal import Journal
 from damond.config.schema import TargetConfig
+from damond.daemon.controls import Controls
+from damond.daemon.recorder import Recorder
+from damond.daemon.state import HistoryHeader, StateFolder
 from damond.kernel.memory import Memory
 from damond.kernel.ownership import boot_id
 from damond.kernel.stalls import SwapinDelays
-from damond.live import savings
-from damond.live.controls import Controls
-from damond.live.journal import Journal
-from damond.live.layout import Watched
-from damond.live.mover import Kind, Mover
-from damond.live.recorder import Recorder
-from damond.live.scout import Census
-from damond.live.state import HistoryHeader, StateFolder
-from damond.live.tier import Tier
-from damond.live.watcher import Tick
+from damond.memory import savings
+from damond.memory.mover import Kind, Mover
+from damond.memory.tracker import Tier
+from damond.targets.scanner import TargetProcesses
 from damond_policy.decide.reasons import explain
 from damond_policy.engine import Engine
 from damond_policy.errors import InputError
@@ -49,7 +49,7 @@ class Target:
         self.name, self.config, self.services = config.name, config, services
         self.engine = Engine(model, config.settings)
         self.tier = Tier(services.mover, services.delays)
-        self.census = Census()
+        self.census = TargetProcesses()
         self.watched: Watched | None = None
         self.observation: Observation | None = None
         self.plan: Plan | None = None
@@ -99,16 +99,16 @@ class Target:
                 if self.restore_error is None:
                     self.services.controls.restored(self.name)
 
-    def observe(self, tick: Tick, census: Census, memory: Memory) -> Observation | None:
+    def observe(self, tick: Tick, census: TargetProcesses, memory: Memory) -> Observation | None:
         """What this tick shows of the target; None if it wasn't seen."""
         self.census = census
         seen = self._see(tick, census, memory)
-        samples = self.tier.gauges.samples if seen and seen.feedback else {}
+        samples = self.tier.counters.samples if seen and seen.feedback else {}
         if not self.config.dry_run:
             self.savings = savings.measure(census, samples, memory)
         return seen
 
-    def _see(self, tick: Tick, census: Census, memory: Memory) -> Observation | None:
+    def _see(self, tick: Tick, census: TargetProcesses, memory: Memory) -> Observation | None:
         if self.name not in tick.counts or not census.among(tick.watched[self.name].members):
             return None
         self.watched = tick.watched[self.name]

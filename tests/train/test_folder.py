@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from damond.modelling.folder import whole_folder
+from damond.train.folder import whole_folder
 from damond_policy.errors import InputError
 from damond_policy.predict.model import Model
 

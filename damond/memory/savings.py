@@ -9,8 +9,8 @@ from pathlib import Path
 from damond.kernel import cgroups, swap
 from damond.kernel.memory import Memory
 from damond.kernel.process import Process
-from damond.live.gauges import Sample
-from damond.live.scout import Census
+from damond.memory.process_counters import CounterReading
+from damond.targets.scanner import TargetProcesses
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,9 @@ class Savings:
     """In the swap cache of the target's cgroups, and mapped by nobody."""
 
 
-def measure(census: Census, samples: Mapping[Process, Sample], memory: Memory) -> Savings:
+def measure(
+    census: TargetProcesses, samples: Mapping[Process, CounterReading], memory: Memory
+) -> Savings:
     """Exact for a cgroup that holds only the target. In another, the target gets its share."""
     swapped, shares = defaultdict[Path, int](int), defaultdict[Path, float](float)
     charged = {cgroup: cgroups.charged(cgroup) for cgroup in census.cgroups}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from damond.live.journal import Journal, say
+from damond.audit.journal import Journal, say
 from damond.traces.recording import RecordingWriter
 from damond_policy.engine import Engine
 from damond_policy.errors import DamondError

@@ -9,7 +9,7 @@ from damond.kernel import pagemap
 from damond.kernel.files import PAGE_BYTES
 from damond.kernel.pagemap import EXCLUSIVE, Flags
 from damond.kernel.process import Process
-from damond.live.compressibility import BLOCK_BYTES
+from damond.tiers.compressibility import BLOCK_BYTES
 from damond_policy.arrays import Bools, Ints
 from damond_policy.cells import Cells
 

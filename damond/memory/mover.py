@@ -16,9 +16,9 @@ from damond.kernel import mappings, moves, numa, pagemap, ranges
 from damond.kernel.files import PAGE_BYTES
 from damond.kernel.memory import Memory
 from damond.kernel.pagemap import Flags
-from damond.live.compressibility import BLOCK_BYTES, page_out_if_it_compresses
-from damond.live.probes import Probes
-from damond.live.scout import Member
+from damond.memory.probes import Probes
+from damond.targets.scanner import TrackedProcess
+from damond.tiers.compressibility import BLOCK_BYTES, page_out_if_it_compresses
 from damond.units import format_size
 from damond_policy.arrays import Ints
 from damond_policy.cells import Cells
@@ -44,7 +44,7 @@ class Move:
     """
 
     kind: Kind
-    member: Member
+    member: TrackedProcess
     cells: Cells
     probes: Probes
     skip: Ints

@@ -9,14 +9,14 @@ from typing import IO
 import typer
 
 from damond.encoding import to_json
-from damond.modelling.folder import whole_folder
-from damond.modelling.reading import Reader
 from damond.output import whole_file
 from damond.report import terminal
 from damond.report.document import Text, as_html, print_blocks
 from damond.report.model.training import detail_blocks, ending_blocks, finding_text
 from damond.report.page import page_of
 from damond.text import printable
+from damond.train.folder import whole_folder
+from damond.train.reading import Reader
 from damond_policy.errors import InputError
 from damond_policy.predict.analysis.stored import REPORT_FILE
 from damond_policy.predict.model import Model

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from damond.audit.journal import say
 from damond.config.schema import TargetConfig
+from damond.daemon.state import PidBindings, StateFolder
 from damond.kernel.ownership import boot_id
 from damond.kernel.process import Process
-from damond.live.journal import say
-from damond.live.state import PidBindings, StateFolder
 from damond_policy.errors import InputError
 
 _NOBODY = "nobody"

@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 
 from bench.traces import as_text, synthetic
 from damond.cli.main import app
-from damond.modelling import train
 from damond.report.model.figures import feature_value
 from damond.traces.recording import RecordingWriter
+from damond.train import train
 from damond_policy.cells import Cells
 from damond_policy.errors import InputError
 from damond_policy.observation import Observation

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from damond.audit.journal import say
 from damond.config.schema import Kind, TargetConfig
 from damond.kernel import cgroups, mappings
 from damond.kernel.mappings import Survey
 from damond.kernel.process import Process
-from damond.live.discovery import PRECEDENCE, Host
-from damond.live.journal import say
+from damond.targets.discovery import PRECEDENCE, Host
 
 MAX_PROCESSES = 4096
 MIN_ROUND_S, MAX_ROUND_S = 2.0, 10.0
@@ -29,7 +29,7 @@ _NOTHING = Survey()
 
 
 @dataclass(frozen=True)
-class Member:
+class TrackedProcess:
     """A process of a target, and what was last found in it."""
 
     process: Process
@@ -46,10 +46,10 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Census:
+class TargetProcesses:
     """All that was found of one target."""
 
-    members: Mapping[int, Member] = field(default_factory=dict)
+    members: Mapping[int, TrackedProcess] = field(default_factory=dict)
     own_cgroups: frozenset[Path] = frozenset()
     """The cgroups that hold nothing but this target, so that their pressure is its own."""
     problem: str | None = None
@@ -58,7 +58,7 @@ class Census:
     def cgroups(self) -> frozenset[Path]:
         return frozenset(member.cgroup for member in self.members.values())
 
-    def among(self, members: Mapping[int, Member]) -> dict[int, Member]:
+    def among(self, members: Mapping[int, TrackedProcess]) -> dict[int, TrackedProcess]:
         """The latest word on those of `members` that still belong to the target."""
         return {
             pid: self.members[pid]
@@ -67,16 +67,16 @@ class Census:
         }
 
 
-class Scout:
+class ProcessScanner:
     """Keeps `censuses` up to date."""
 
     def __init__(self) -> None:
         self.failure: BaseException | None = None
         self._wanted: tuple[Sequence[TargetConfig], Mapping[str, Process]] = ((), {})
-        self._known: dict[tuple[str, Kind, str], Census] = {}
+        self._known: dict[tuple[str, Kind, str], TargetProcesses] = {}
         self._wake = threading.Event()
         self._closed = False
-        threading.Thread(target=self._run, name="scout", daemon=True).start()
+        threading.Thread(target=self._run, name="scanner", daemon=True).start()
 
     def follow(self, targets: Sequence[TargetConfig], roots: Mapping[str, Process]) -> None:
         """`roots` has the process that each pid target named, since its number may be reused."""
@@ -84,7 +84,7 @@ class Scout:
         self._wake.set()
 
     @property
-    def censuses(self) -> Mapping[str, Census]:
+    def censuses(self) -> Mapping[str, TargetProcesses]:
         """By name. A target is missing until its processes have been looked for."""
         known = self._known
         return {t.name: known[_key(t)] for t in self._wanted[0] if _key(t) in known}
@@ -129,7 +129,7 @@ def _key(target: TargetConfig) -> tuple[str, Kind, str]:
     return target.name, target.kind, target.match
 
 
-def _census(pids: set[int], old: Census | None, most: int) -> Census:
+def _census(pids: set[int], old: TargetProcesses | None, most: int) -> TargetProcesses:
     members, problem = {}, None
     if len(pids) > most:
         problem = f"only {most} of its {len(pids)} processes are followed"
@@ -147,15 +147,17 @@ def _census(pids: set[int], old: Census | None, most: int) -> Census:
                 continue  # If the pid is in use again, the next round judges its new owner.
             else:
                 # A newcomer waits a round, which spares the grid from short-lived processes.
-                member = Member(Process(pid))
+                member = TrackedProcess(Process(pid))
                 members[pid] = member if old else _surveyed(member, frozenset([pid]))
         except ProcessLookupError:
             if member and not member.process.exited():
-                members[pid] = Member(member.process)  # In the middle of an exec.
+                members[pid] = TrackedProcess(member.process)  # In the middle of an exec.
         except OSError as error:
             problem = f"process {pid} can't be read: {error.strerror}"
     groups = {member.cgroup for member in members.values()} - {cgroups.ROOT}
-    return Census(members, frozenset(g for g in groups if cgroups.members(g) <= pids), problem)
+    return TargetProcesses(
+        members, frozenset(g for g in groups if cgroups.members(g) <= pids), problem
+    )
 
 
 def _obstacle(process: Process, cgroup: Path | None) -> str | None:
@@ -168,7 +170,7 @@ def _obstacle(process: Process, cgroup: Path | None) -> str | None:
     return None
 
 
-def _surveyed(member: Member, kin: frozenset[int]) -> Member:
+def _surveyed(member: TrackedProcess, kin: frozenset[int]) -> TrackedProcess:
     """The member, surveyed again if that is due."""
     process, now_s = member.process, time.monotonic()
     age_s, rest_s = now_s - member.surveyed_s, member.survey_cost_s / CPU_SHARE
@@ -186,4 +188,6 @@ def _surveyed(member: Member, kin: frozenset[int]) -> Member:
         return member
     survey = mappings.survey(process, member.survey.extents)
     cost_s = time.thread_time() - began_s
-    return Member(process, cgroup, survey, now_s, cost_s, mapped_bytes, used_bytes, kin, obstacle)
+    return TrackedProcess(
+        process, cgroup, survey, now_s, cost_s, mapped_bytes, used_bytes, kin, obstacle
+    )
