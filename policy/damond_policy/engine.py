@@ -7,6 +7,7 @@ import numpy as np
 
 from damond_policy.cells import Cells
 from damond_policy.decide.planner import Planner
+from damond_policy.decide.stall_budget import FIRST_CREDIT_S
 from damond_policy.errors import InputError
 from damond_policy.observation import Observation
 from damond_policy.plan import Plan
@@ -15,11 +16,23 @@ from damond_policy.predict.history import History
 from damond_policy.predict.model import Model
 from damond_policy.predict.predictor import Predictor
 from damond_policy.settings import Settings
-from damond_policy.stateful import Stateful
+from damond_policy.stateful import Stateful, saved
 
 STATE_VERSION = 2
-_SINCE_VERSION = {"planner.stall_budget.": 2}
-"""The parts that earlier versions lack. They start blank."""
+_ALWAYS_STORED = {
+    "predictor.history": """time_s tick_s watched_share accesses active watched_s idle_s burst_s
+        last_active_s pause_s gaps_s gap_median_s gap_spread_s sweep_due_s group_bursts
+        joined_bursts fading_use fading_time_s windows.ticks windows.ring windows.sums""",
+    "predictor.history.rhythms": """period_s due_s missed_after_s jitter_s evidence confidence
+        hit_share hits misses_in_a_row stray_s stray_count""",
+    "predictor.self_check": """p_hot idle_s watched_s made_s horizon_s counts miscalibration
+        by_idle_age""",
+    "planner": "blind simulated_tier.far save_goal.risk_bytes save_goal.debt_s save_goal.far_from",
+    "planner.decider": """paged_out_s held_until_s refreshed_s backoff_s returned_share out
+        protected credit_bytes rate_limited""",
+}
+"""Every release wrote these, so it is damage if one is missing. Never add to them."""
+_REQUIRED = {f"{part}.{key}" for part, keys in _ALWAYS_STORED.items() for key in keys.split()}
 
 
 class Engine(Stateful):
@@ -28,11 +41,12 @@ class Engine(Stateful):
     `model` and `settings` may be replaced between ticks.
     """
 
+    predictor = saved("predictor", Predictor())
+    planner = saved("planner", Planner())
+
     def __init__(self, model: Model, settings: Settings) -> None:
         super().__init__()
         self.model, self.settings = model, settings
-        self.predictor = Predictor()
-        self.planner = Planner()
 
     @property
     def history(self) -> History:
@@ -53,10 +67,10 @@ class Engine(Stateful):
         """A copy of everything learned so far, with the cells that it is about."""
         cells = self.history.cells
         layout = np.stack([cells.space, cells.start, cells.end])
-        return {"version": np.array(STATE_VERSION), "cells": layout, **super().state()}
+        return {"version": np.array(STATE_VERSION), "cells": layout, **self._dump()}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        """Continue from what `state()` returned. Raises `InputError`, unchanged, if it can't."""
+        """Continue from any release's `state()`. Raises `InputError`, unchanged, if it can't."""
         version = np.asarray(state.get("version")).tolist()
         if version not in range(1, STATE_VERSION + 1):
             raise InputError(f"the saved history is not of format version 1 to {STATE_VERSION}")
@@ -64,14 +78,18 @@ class Engine(Stateful):
         if layout.ndim != 2 or len(layout) != 3 or layout.dtype != np.int64:
             raise InputError("the saved history is damaged: it has no cells")
         cells = Cells(*layout)
-        blank = Engine(self.model, self.settings)
-        blank.step(Observation(0, 0, cells, np.zeros(len(cells), np.float32)))
-        state, later = dict(state), tuple(k for k, v in _SINCE_VERSION.items() if v > version)
-        for key, expected in blank.state().items():
-            if key.startswith(later):
-                state[key] = expected
-            found = np.asarray(state.get(key))
-            if found.shape != expected.shape or found.dtype.kind not in "biuf":
+        blank = type(self)(self.model, self.settings)
+        blank.regrid(np.full(len(cells), -1))
+        if version == 1:
+            # 0.1.0 and 0.2.0 had another stall budget. This one begins as it does for a new target.
+            share = self.settings.stall_share if self.settings.save_share is None else 0.0
+            budget = {"credit_s": share * FIRST_CREDIT_S, "spent": False}
+            state = {**state, **{f"planner.stall_budget.{k}": v for k, v in budget.items()}}
+        arrays = blank._dump()
+        for key, default in arrays.items():
+            found = np.asarray(state.get(key, None if key in _REQUIRED else default))
+            if found.shape != default.shape or not np.can_cast(found, default.dtype, "same_kind"):
                 raise InputError(f"the saved history is damaged: {key} doesn't fit its cells")
-        super().restore(state)
+            arrays[key] = found.astype(default.dtype)
+        self._load(arrays)
         self.history.cells = cells

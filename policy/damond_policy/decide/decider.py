@@ -12,7 +12,7 @@ from damond_policy.predict.history import History
 from damond_policy.predict.predictor import Prediction
 from damond_policy.predict.rhythm import LONG_AGO_S
 from damond_policy.settings import MAX_HORIZON_S, Settings
-from damond_policy.stateful import Stateful
+from damond_policy.stateful import Stateful, per_cell, saved
 
 HYSTERESIS = 2.0
 """A far cell comes back at this many times the risk at which it would have left."""
@@ -79,17 +79,15 @@ def _lead_s(return_s: Floats, far_bytes: Floats, tick_s: float, settings: Settin
 class Decider(Stateful):
     """Chooses each tick's moves."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.paged_out_s = self.per_cell("paged_out_s", LONG_AGO_S, np.float64)
-        self.held_until_s = self.per_cell("held_until_s", LONG_AGO_S, np.float64)
-        self.refreshed_s = self.per_cell("refreshed_s", LONG_AGO_S, np.float64)
-        self.backoff_s = self.per_cell("backoff_s", 0, np.float32)
-        self.returned_share = self.per_cell("returned_share", 0, np.float32)
-        self.out = self.per_cell("out", False, bool)
-        self.protected = self.per_cell("protected", False, bool)
-        self.credit_bytes = 0.0
-        self.rate_limited = False
+    paged_out_s = per_cell("paged_out_s", LONG_AGO_S, np.float64)
+    held_until_s = per_cell("held_until_s", LONG_AGO_S, np.float64)
+    refreshed_s = per_cell("refreshed_s", LONG_AGO_S, np.float64)
+    backoff_s = per_cell("backoff_s", 0, np.float32)
+    returned_share = per_cell("returned_share", 0, np.float32)
+    out = per_cell("out", False, bool)
+    protected = per_cell("protected", False, bool)
+    credit_bytes = saved("credit_bytes", 0.0)
+    rate_limited = saved("rate_limited", False)
 
     def decide(
         self, scores: Prediction, tier: Feedback, limits: Limits, settings: Settings

@@ -13,7 +13,7 @@ from damond_policy.observation import Feedback
 from damond_policy.plan import Notice, Plan
 from damond_policy.predict.predictor import Prediction
 from damond_policy.settings import Settings
-from damond_policy.stateful import Stateful
+from damond_policy.stateful import Stateful, saved
 
 # Below a half, which is all that kernels before 6.9 show.
 _BLIND, _SEES_AGAIN = 0.4, 0.45
@@ -22,20 +22,17 @@ _BLIND, _SEES_AGAIN = 0.4, 0.45
 class Planner(Stateful):
     """Turns each of a target's predictions into a plan. Several may share one predictor."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.simulated_tier = SimulatedTier()
-        self.stall_budget = StallBudget()
-        self.save_goal = SaveGoal()
-        self.decider = Decider()
-        self.blind = False
+    simulated_tier = saved("simulated_tier", SimulatedTier())
+    stall_budget = saved("stall_budget", StallBudget())
+    save_goal = saved("save_goal", SaveGoal())
+    decider = saved("decider", Decider())
+    blind = saved("blind", False)
 
     def step(self, prediction: Prediction, settings: Settings) -> Plan:
         """Decide what to move before the next tick."""
         observation = prediction.observation
         if prediction.origin is not None:
-            for part in (self.simulated_tier, self.stall_budget, self.save_goal, self.decider):
-                part.regrid(prediction.origin)
+            self.regrid(prediction.origin)
         tier = observation.feedback or self.simulated_tier.observe(observation, settings)
         sight_notice = self._check_sight(prediction.history.watched_share)
         if self.blind:

@@ -8,7 +8,7 @@ from damond_policy.arrays import Floats
 from damond_policy.decide.decider import HYSTERESIS, LEAD_TICKS
 from damond_policy.predict.predictor import Prediction
 from damond_policy.predict.rhythm import NEVER_S
-from damond_policy.stateful import Stateful
+from damond_policy.stateful import Stateful, per_cell, saved
 
 _BINS, _BINS_PER_E = 640, 40
 _LEAST_RISK = math.exp(-_BINS / _BINS_PER_E)
@@ -26,11 +26,9 @@ class SaveGoal(Stateful):
     saving missed so far, corrects it slowly.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.risk_bytes = np.zeros(_BINS)
-        self.debt_s = 0.0
-        self.far_from = self.per_cell("far_from", 1, np.float64)
+    risk_bytes = saved("risk_bytes", np.zeros(_BINS))
+    debt_s = saved("debt_s", 0.0)
+    far_from = per_cell("far_from", 1, np.float64)
 
     def update(self, prediction: Prediction, size_bytes: Floats) -> None:
         """Note for each cell the lowest threshold at which it would be far now."""

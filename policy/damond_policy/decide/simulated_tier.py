@@ -5,7 +5,7 @@ import numpy as np
 from damond_policy.arrays import Floats, Ints
 from damond_policy.observation import MIN_BURST, Feedback, Observation
 from damond_policy.settings import Settings
-from damond_policy.stateful import Stateful
+from damond_policy.stateful import Stateful, per_cell
 
 
 def returned_share(far: np.ndarray, accesses: Floats) -> Floats:
@@ -17,9 +17,7 @@ def returned_share(far: np.ndarray, accesses: Floats) -> Floats:
 class SimulatedTier(Stateful):
     """A cell is far from its pageout until its prefetch, or until it is seen accessed."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.far = self.per_cell("far", False, bool)
+    far = per_cell("far", False, bool)
 
     def observe(self, observation: Observation, settings: Settings) -> Feedback:
         """Bring back what was accessed, and report as a real tier would."""

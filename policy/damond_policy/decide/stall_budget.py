@@ -10,14 +10,14 @@ from damond_policy.predict.features import COLUMN
 from damond_policy.predict.predictor import Prediction
 from damond_policy.predict.rhythm import ESTABLISHED, LONG_AGO_S, NEVER_S
 from damond_policy.settings import Settings
-from damond_policy.stateful import Stateful
+from damond_policy.stateful import Stateful, per_cell, saved
 
 STRICTEST, LOOSEST = 0.01, 0.15
 """The threshold with no credit, and with all that can be saved up."""
 BLAMELESS = 0.04
 """The least threshold for memory that has a rhythm, or that was never seen in use."""
 
-_FIRST_CREDIT_S, _MAX_CREDIT_S = 150.0, 300.0
+FIRST_CREDIT_S, _MAX_CREDIT_S = 150.0, 300.0
 """A target starts with the credit of the first, and can save up that of the second."""
 _OVERDRAFT_S = 15.0
 """Debt that time repays sooner than this isn't announced."""
@@ -40,26 +40,24 @@ class StallBudget(Stateful):
     as much. So no cell stalls twice on one debt, and cells that didn't stall owe nothing.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.credit_s = 0.0
-        self.spent = False
-        self.unassigned_s = 0.0
-        """Stall whose pages are yet to be seen back."""
-        self.dearness = 1.0
-        self.avoided_s = 0.0
-        """What the latest uses of held cells would have cost."""
-        self.stalled_age_s = 0.0
-        """How long the memory behind the debt had been idle, on average."""
-        self.owed_s = self.per_cell("owed_s", 0, np.float64)
-        self.strikes = self.per_cell("strikes", 0, np.float32)
-        self.was_idle_s = self.per_cell("was_idle_s", 0, np.float64)
+    credit_s = saved("credit_s", 0.0)
+    spent = saved("spent", False)
+    unassigned_s = saved("unassigned_s", 0.0)
+    """Stall whose pages are yet to be seen back."""
+    dearness = saved("dearness", 1.0)
+    avoided_s = saved("avoided_s", 0.0)
+    """What the latest uses of held cells would have cost."""
+    stalled_age_s = saved("stalled_age_s", 0.0)
+    """How long the memory behind the debt had been idle, on average."""
+    owed_s = per_cell("owed_s", 0, np.float64)
+    strikes = per_cell("strikes", 0, np.float32)
+    was_idle_s = per_cell("was_idle_s", 0, np.float64)
 
     def update(self, prediction: Prediction, tier: Feedback, settings: Settings) -> Floats:
         """Account for one tick. Returns how much longer each cell is to stay for its own stalls."""
         elapsed_s, share = prediction.observation.covered_s, settings.stall_share
         fade = math.exp(-elapsed_s / _EVENT_S)
-        earned_s = _FIRST_CREDIT_S if prediction.history.windows.ticks == 1 else elapsed_s
+        earned_s = FIRST_CREDIT_S if prediction.history.windows.ticks == 1 else elapsed_s
         self.credit_s = min(self.credit_s + share * earned_s, share * _MAX_CREDIT_S)
         self.unassigned_s = self.unassigned_s * fade + tier.stall_s
         self.avoided_s *= fade

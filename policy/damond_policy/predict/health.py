@@ -8,7 +8,7 @@ import numpy as np
 from damond_policy.arrays import Floats
 from damond_policy.plan import Notice
 from damond_policy.predict.history import History
-from damond_policy.stateful import Stateful
+from damond_policy.stateful import Stateful, per_cell, saved
 
 _BINS = 160
 _MEMORY_S, _MEMORY_HORIZONS = 200.0, 10
@@ -37,17 +37,15 @@ def _auc(counts: Floats) -> float:
 class SelfCheck(Stateful):
     """Holds one tick's predictions at a time, and scores them beside idle age's."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.p_hot = self.per_cell("p_hot", np.nan, np.float32)
-        self.idle_s = self.per_cell("idle_s", 0, np.float32)
-        self.watched_s = self.per_cell("watched_s", 0, np.float64)
-        self.made_s = -math.inf
-        self.horizon_s = 0.0
-        # Fading counts of cold and hot labels by score: the model's, and then idle age's.
-        self.counts = np.zeros((2, 2, _BINS))
-        self.miscalibration = np.zeros(_CALIBRATION_BINS)
-        self.by_idle_age = False
+    p_hot = per_cell("p_hot", np.nan, np.float32)
+    idle_s = per_cell("idle_s", 0, np.float32)
+    watched_s = per_cell("watched_s", 0, np.float64)
+    made_s = saved("made_s", -math.inf)
+    horizon_s = saved("horizon_s", 0.0)
+    # Fading counts of cold and hot labels by score: the model's, and then idle age's.
+    counts = saved("counts", np.zeros((2, 2, _BINS)))
+    miscalibration = saved("miscalibration", np.zeros(_CALIBRATION_BINS))
+    by_idle_age = saved("by_idle_age", False)
 
     @property
     def health(self) -> Health:

@@ -9,7 +9,7 @@ from damond_policy.cells import Cells
 from damond_policy.observation import MIN_BURST, Observation
 from damond_policy.predict.rhythm import LONG_AGO_S, Rhythms
 from damond_policy.predict.windows import Windows
-from damond_policy.stateful import Stateful
+from damond_policy.stateful import Stateful, per_cell, saved
 
 GAPS = 4
 GROUP_REACH = 3
@@ -33,30 +33,29 @@ class History(Stateful):
     both hold all the cells and then all the groups.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.cells = Cells.uniform(0)
-        self.time_s = LONG_AGO_S
-        self.tick_s = 1.0
-        self.watched_share = 1.0
-        """Of the last half minute or so."""
-        self.windows = Windows()
-        self.rhythms = Rhythms()
-        self.accesses = self.per_cell("accesses", 0, np.float32)
-        self.active = self.per_cell("active", False, bool)
-        self.watched_s = self.per_cell("watched_s", 0, np.float64)
-        self.idle_s = self.per_cell("idle_s", 0, np.float64)
-        self.last_active_s = self.per_cell("last_active_s", LONG_AGO_S, np.float64, 2)
-        self.burst_s = self.per_cell("burst_s", LONG_AGO_S, np.float64)
-        self.pause_s = self.per_cell("pause_s", 0, np.float32)
-        self.gaps_s = self.per_cell("gaps_s", 0, np.float32, GAPS)
-        self.gap_median_s = self.per_cell("gap_median_s", 0, np.float32)
-        self.gap_spread_s = self.per_cell("gap_spread_s", 0, np.float32)
-        self.sweep_due_s = self.per_cell("sweep_due_s", LONG_AGO_S, np.float64)
-        self.group_bursts = self.per_cell("group_bursts", 0, np.float32)
-        self.joined_bursts = self.per_cell("joined_bursts", 0, np.float32)
-        self.fading_use = self.per_cell("fading_use", 0, np.float32)
-        self.fading_time_s = self.per_cell("fading_time_s", 0, np.float32)
+    cells = Cells.uniform(0)
+    """`Engine.state` saves these itself, since they give the other arrays their shapes."""
+    time_s = saved("time_s", LONG_AGO_S)
+    tick_s = saved("tick_s", 1.0)
+    watched_share = saved("watched_share", 1.0)
+    """Of the last half minute or so."""
+    windows = saved("windows", Windows())
+    rhythms = saved("rhythms", Rhythms())
+    accesses = per_cell("accesses", 0, np.float32)
+    active = per_cell("active", False, bool)
+    watched_s = per_cell("watched_s", 0, np.float64)
+    idle_s = per_cell("idle_s", 0, np.float64)
+    last_active_s = per_cell("last_active_s", LONG_AGO_S, np.float64, 2)
+    burst_s = per_cell("burst_s", LONG_AGO_S, np.float64)
+    pause_s = per_cell("pause_s", 0, np.float32)
+    gaps_s = per_cell("gaps_s", 0, np.float32, GAPS)
+    gap_median_s = per_cell("gap_median_s", 0, np.float32)
+    gap_spread_s = per_cell("gap_spread_s", 0, np.float32)
+    sweep_due_s = per_cell("sweep_due_s", LONG_AGO_S, np.float64)
+    group_bursts = per_cell("group_bursts", 0, np.float32)
+    joined_bursts = per_cell("joined_bursts", 0, np.float32)
+    fading_use = per_cell("fading_use", 0, np.float32)
+    fading_time_s = per_cell("fading_time_s", 0, np.float32)
 
     def observe(self, observation: Observation) -> Ints | None:
         """Take in one tick. If the layout changed, returns where each cell came from."""
@@ -95,8 +94,6 @@ class History(Stateful):
             return None
         origin = cells.origins(self.cells)
         self.regrid(origin)
-        self.windows.regrid(origin)
-        self.rhythms.regrid(np.append(origin, np.where(origin < 0, -1, origin + len(self.cells))))
         self.cells = cells
         return origin
 

@@ -14,7 +14,7 @@ from damond_policy.predict.history import History
 from damond_policy.predict.model import Model
 from damond_policy.predict.rhythm import NEVER_S
 from damond_policy.settings import MAX_HORIZON_S
-from damond_policy.stateful import Stateful
+from damond_policy.stateful import Stateful, saved
 
 MOVE_COST = 0.02
 """What a round trip to zswap costs, as a share of a refault. It keeps short idles resident."""
@@ -45,10 +45,8 @@ class Prediction:
 class Predictor(Stateful):
     """Keeps one target's history, scores it, and checks its own scores."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.history = History()
-        self.self_check = SelfCheck()
+    history = saved("history", History())
+    self_check = saved("self_check", SelfCheck())
 
     def step(self, observation: Observation, model: Model, horizon_s: float) -> Prediction:
         """Learn from one tick, and look a horizon ahead."""

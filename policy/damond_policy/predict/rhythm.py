@@ -10,7 +10,7 @@ few seconds. Work is done only for the cells that begin a burst or miss one.
 import numpy as np
 
 from damond_policy.arrays import Bools, Floats, Ints, where
-from damond_policy.stateful import Stateful
+from damond_policy.stateful import Stateful, per_cell
 
 SLOTS = 3
 STRAYS = 12
@@ -43,21 +43,23 @@ def _sigmoid(x: Floats) -> Floats:
 
 
 class Rhythms(Stateful):
-    """The rhythms of one signal per cell. An empty slot has period 0 and is never due."""
+    """The rhythms of all cells, then of all groups. An empty slot has period 0 and is never due."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.period_s = self.per_cell("period_s", 0, np.float64, SLOTS)
-        self.due_s = self.per_cell("due_s", -LONG_AGO_S, np.float64, SLOTS)
-        self.missed_after_s = self.per_cell("missed_after_s", -LONG_AGO_S, np.float64, SLOTS)
-        self.jitter_s = self.per_cell("jitter_s", 1, np.float32, SLOTS)
-        self.evidence = self.per_cell("evidence", _DROPPED, np.float32, SLOTS)
-        self.confidence = self.per_cell("confidence", 0, np.float32, SLOTS)
-        self.hit_share = self.per_cell("hit_share", 0, np.float32, SLOTS)
-        self.hits = self.per_cell("hits", 0, np.float32, SLOTS)
-        self.misses_in_a_row = self.per_cell("misses_in_a_row", 0, np.float32, SLOTS)
-        self.stray_s = self.per_cell("stray_s", LONG_AGO_S, np.float64, STRAYS)
-        self.stray_count = self.per_cell("stray_count", 0, np.float32)
+    period_s = per_cell("period_s", 0, np.float64, SLOTS)
+    due_s = per_cell("due_s", -LONG_AGO_S, np.float64, SLOTS)
+    missed_after_s = per_cell("missed_after_s", -LONG_AGO_S, np.float64, SLOTS)
+    jitter_s = per_cell("jitter_s", 1, np.float32, SLOTS)
+    evidence = per_cell("evidence", _DROPPED, np.float32, SLOTS)
+    confidence = per_cell("confidence", 0, np.float32, SLOTS)
+    hit_share = per_cell("hit_share", 0, np.float32, SLOTS)
+    hits = per_cell("hits", 0, np.float32, SLOTS)
+    misses_in_a_row = per_cell("misses_in_a_row", 0, np.float32, SLOTS)
+    stray_s = per_cell("stray_s", LONG_AGO_S, np.float64, STRAYS)
+    stray_count = per_cell("stray_count", 0, np.float32)
+
+    def regrid(self, origin: Ints) -> None:
+        of_groups = np.where(origin < 0, -1, origin + len(self.stray_count) // 2)
+        super().regrid(np.append(origin, of_groups))
 
     def update(self, now_s: float, tick_s: float, fired: Ints, watched_s: Floats) -> None:
         """Take the cells that begin a burst now; `watched_s` is how long each has been watched."""
@@ -97,8 +99,8 @@ class Rhythms(Stateful):
         return tolerance_s
 
     def _drop(self, slots: tuple[Ints, Ints]) -> None:
-        for name in ("period_s", "due_s", "missed_after_s", "evidence", "confidence"):
-            getattr(self, name)[slots] = self._fills[name]
+        self.period_s[slots], self.evidence[slots], self.confidence[slots] = 0, _DROPPED, 0
+        self.due_s[slots] = self.missed_after_s[slots] = -LONG_AGO_S
 
     def _pass_missed(self, now_s: float, penalize: bool) -> None:
         missed = where(self.missed_after_s < now_s)

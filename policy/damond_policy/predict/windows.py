@@ -3,7 +3,7 @@
 import numpy as np
 
 from damond_policy.arrays import Bools, Floats
-from damond_policy.stateful import Stateful
+from damond_policy.stateful import Stateful, per_cell, saved
 
 LENGTHS = (5, 20, 100)
 RING = max(LENGTHS)
@@ -16,11 +16,9 @@ _AMOUNT, _ACTIVE, _SEEN = range(3)
 class Windows(Stateful):
     """Means over the ticks in which a cell was seen. An unseen tick is left out, not zero."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.ticks = 0
-        self.ring = self.per_cell("ring", 0, np.uint8, RING, 3)
-        self.sums = self.per_cell("sums", 0, np.int16, len(LENGTHS), 3)
+    ticks = saved("ticks", 0)
+    ring = per_cell("ring", 0, np.uint8, RING, 3)
+    sums = per_cell("sums", 0, np.int16, len(LENGTHS), 3)
 
     def push(self, accesses: Floats, active: Bools, seen: Bools) -> None:
         """Add one tick. `accesses` is zero where the cell wasn't seen."""

@@ -12,7 +12,7 @@ from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.decide.simulated_tier import returned_share
 from damond_policy.observation import MIN_BURST
 from damond_policy.replay.blocks import Block, Future
-from damond_policy.stateful import Stateful
+from damond_policy.stateful import Stateful, per_cell
 
 RECLAIM_AGE_S = 120.0
 """DAMON_RECLAIM's default `min_age`."""
@@ -105,16 +105,17 @@ class _Tables:
 class Ledger(Stateful):
     """Follows one source's cells under damond's plans, the two sweeps and the oracle."""
 
+    far = per_cell("far", False, bool)
+    oracle_far = per_cell("oracle_far", False, bool)
+    idle_s = per_cell("idle_s", 0, np.float64)
+    age_level = per_cell("age_level", 0, np.int32)
+    lru_level = per_cell("lru_level", 0, np.int32)
+    touched = per_cell("touched", False, bool)
+
     def __init__(self, planners: int, horizon_s: float) -> None:
         super().__init__()
         self._row_type, self._horizon_s = row_type(planners), horizon_s
-        self.far = self.per_cell("far", False, bool, planners)
-        self.oracle_far = self.per_cell("oracle_far", False, bool)
-        self.idle_s = self.per_cell("idle_s", 0, np.float64)
-        self.age_level = self.per_cell("age_level", 0, np.int32)
-        self.lru_level = self.per_cell("lru_level", 0, np.int32)
-        self.touched = self.per_cell("touched", False, bool)
-        self.untouched_bytes = 0
+        self.far, self.untouched_bytes = np.zeros((planners, 0), bool), 0
 
     def enter(self, block: Block, future: Future) -> tuple[np.ndarray, Moves]:
         """A block's rows, of `row_type`, and the moves of the first planner."""

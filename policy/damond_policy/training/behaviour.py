@@ -5,7 +5,7 @@ import numpy as np
 from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.cells import Cells
 from damond_policy.predict.rhythm import LONG_AGO_S
-from damond_policy.stateful import Stateful
+from damond_policy.stateful import Stateful, per_cell, saved
 
 BEHAVIOURS = ("cold", "hot", "periodic", "scan", "bursty")
 _COLD, _HOT, _PERIODIC, _SCAN, _BURSTY = range(len(BEHAVIOURS))
@@ -24,16 +24,14 @@ class Behaviours(Stateful):
     such pattern. `bursty` is the rest.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.time_s = 0.0
-        self.active_s = self.per_cell("active_s", LONG_AGO_S, np.float64)
-        self.burst_s = self.per_cell("burst_s", LONG_AGO_S, np.float64)
-        self.gaps_s = self.per_cell("gaps_s", 0, np.float32, _GAPS)
-        self.swept = self.per_cell("swept", 0, np.uint8)
-        """A bit for each of the last bursts: whether it was part of a sweep."""
-        self.use = self.per_cell("use", 0, np.float32)
-        self.ticks = 0.0
+    time_s = saved("time_s", 0.0)
+    active_s = per_cell("active_s", LONG_AGO_S, np.float64)
+    burst_s = per_cell("burst_s", LONG_AGO_S, np.float64)
+    gaps_s = per_cell("gaps_s", 0, np.float32, _GAPS)
+    swept = per_cell("swept", 0, np.uint8)
+    """A bit for each of the last bursts: whether it was part of a sweep."""
+    use = per_cell("use", 0, np.float32)
+    ticks = saved("ticks", 0.0)
 
     def observe(self, time_s: float, tick_s: float, layout: Cells, active: Bools) -> None:
         """Take in one tick."""
