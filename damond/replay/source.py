@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from damond.replay.result import Options
 from damond.traces import Tick
-from damond_policy.decide.planner import Planner
 from damond_policy.engine import Engine
 from damond_policy.plan import Plan
 from damond_policy.predict.model import Model
@@ -17,27 +16,24 @@ class Source:
         self, first: Tick, options: Options, model: Model, picture: Picture | None
     ) -> None:
         self._as_recorded = options.as_recorded
-        self.engine = Engine(model, options.settings)
+        goals = [
+            options.settings.model_copy(update={"save_share": s}) for s in options.curve_shares
+        ]
+        self.engine = Engine(model, options.settings, goals)
         self._follow_settings(first)
         if options.as_recorded and first.state is not None:
             self.engine.restore(first.state)
-        self._others = [
-            (Planner(), options.settings.model_copy(update={"save_share": share}))
-            for share in options.curve_shares
-        ]
-        self.account = Account(1 + len(self._others), self.engine.settings.horizon_s, picture)
+        self.account = Account(1 + len(goals), self.engine.settings.horizon_s, picture)
         self.by_idle_age_s = self.watched_s = self.held_byte_s = 0.0
 
     def step(self, tick: Tick) -> Plan:
         """Decide and account for one tick."""
         self._follow_settings(tick)
-        engine, seen = self.engine, tick.observation
+        seen = tick.observation
         if seen.feedback and not self._as_recorded:
             # The feedback answers the live run's moves, not these.
             seen = replace(seen, feedback=None)
-        prediction = engine.predictor.step(seen, engine.model, engine.settings.horizon_s)
-        plan = engine.planner.step(prediction, engine.settings)
-        others = [planner.step(prediction, settings) for planner, settings in self._others]
+        plan, *others = self.engine.step_all(seen)
         self.account.add(tick.observation, [plan, *others])
         self.watched_s += seen.covered_s
         self.by_idle_age_s += seen.covered_s * plan.by_idle_age

@@ -1,6 +1,6 @@
 """The one engine behind the daemon, replay and prediction: an observation in, a plan out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,15 +38,17 @@ _REQUIRED = {f"{part}.{key}" for part, keys in _ALWAYS_STORED.items() for key in
 class Engine(Stateful):
     """Decides for one target. The same observations and settings always give the same plans.
 
-    `model` and `settings` may be replaced between ticks.
+    `model` and `settings` may be replaced between ticks. `what_ifs` are other goals to plan for
+    from the same predictions. They are not saved.
     """
 
     predictor = saved("predictor", Predictor())
     planner = saved("planner", Planner())
 
-    def __init__(self, model: Model, settings: Settings) -> None:
+    def __init__(self, model: Model, settings: Settings, what_ifs: Sequence[Settings] = ()) -> None:
         super().__init__()
         self.model, self.settings = model, settings
+        self._what_ifs = [(Planner(), each) for each in what_ifs]
 
     @property
     def history(self) -> History:
@@ -60,8 +62,13 @@ class Engine(Stateful):
 
     def step(self, observation: Observation) -> Plan:
         """Learn from one tick, and decide what to move before the next."""
+        return self.step_all(observation)[0]
+
+    def step_all(self, observation: Observation) -> list[Plan]:
+        """The same, followed by a plan for each of `what_ifs`."""
         prediction = self.predictor.step(observation, self.model, self.settings.horizon_s)
-        return self.planner.step(prediction, self.settings)
+        planners = (self.planner, self.settings), *self._what_ifs
+        return [planner.step(prediction, settings) for planner, settings in planners]
 
     def state(self) -> dict[str, np.ndarray]:
         """A copy of everything learned so far, with the cells that it is about."""
@@ -93,3 +100,5 @@ class Engine(Stateful):
             arrays[key] = found.astype(default.dtype)
         self._load(arrays)
         self.history.cells = cells
+        for planner, _ in self._what_ifs:
+            planner.regrid(np.full(len(cells), -1))

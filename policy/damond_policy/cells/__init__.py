@@ -40,8 +40,7 @@ class Cells:
 
     def keys(self, spaces: Ints) -> tuple[Ints, Ints]:
         """Starts and ends as keys, with each space numbered by its place in `spaces`."""
-        base = spaces.searchsorted(self.space) << SPACE_SHIFT
-        return base + (self.start >> PAGE_BITS), base + (self.end >> PAGE_BITS)
+        return to_keys(spaces.searchsorted(self.space), self.start, self.end)
 
     def __len__(self) -> int:
         return len(self.start)
@@ -118,6 +117,12 @@ class Cells:
             return origin
         same = (others.start[origin] == self.start) & (others.end[origin] == self.end)
         return np.where(same, origin, -1)
+
+
+def to_keys(space: Ints, start: Ints, end: Ints) -> tuple[Ints, Ints]:
+    """The keys of the pages that hold these address ranges. `space` must be small numbers."""
+    base = space << SPACE_SHIFT
+    return base + (start >> PAGE_BITS), base - (-end >> PAGE_BITS)
 
 
 def inherit(values: np.ndarray, origin: Ints, fill: float) -> np.ndarray:

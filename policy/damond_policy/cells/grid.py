@@ -1,11 +1,12 @@
-"""Laying a bounded number of cells over populated memory."""
+"""Laying a bounded number of cells over populated memory. Bare starts and ends are keys."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
-from damond_policy.arrays import Bools, Floats, Ints, count_from
-from damond_policy.cells import PAGE_BITS, Cells
+from damond_policy.arrays import Bools, Floats, Ints
+from damond_policy.cells import PAGE_BITS, Cells, ranges
+from damond_policy.cells.ranges import Ranges
 from damond_policy.predict.history import History
 
 MIN_CELL_BYTES = 1 << 20
@@ -50,28 +51,28 @@ def lay_out(extents: Cells, count: int, used: Cells) -> Cells:
         return _finest(extents)
     spaces, heads = np.unique(extents.space, return_index=True)
     populated = low, high = extents.keys(spaces)
-    used_start, used_end = used.take(np.isin(used.space, spaces)).keys(spaces)
+    in_use = used.take(np.isin(used.space, spaces)).keys(spaces)
     start, end = low[heads], np.maximum.reduceat(high, heads)
     for goal, idle_weight in ((count // 2, 1.0), (count, _IDLE_WEIGHT)):
         while len(start) < goal:
-            meets_use = used_start.searchsorted(end) > used_end.searchsorted(start, "right")
+            meets_use = np.less(*ranges.overlapped(in_use, start, end))
             weight = np.where(meets_use | _hollow(start, end, populated), 1, idle_weight)
             start, end = _halve_largest(start, end, weight, goal - len(start), populated)
     hollow, (first, last) = _hollow(start, end, populated), _largest_piece(start, end, populated)
     return Cells.of_keys(spaces, np.where(hollow, first, start), np.where(hollow, last, end))
 
 
-def _hollow(start: Ints, end: Ints, populated: tuple[Ints, Ints]) -> Bools:
+def _hollow(start: Ints, end: Ints, populated: Ranges) -> Bools:
     """Whether a cell is nearly all hole, so that DAMON would sample little else."""
     low, high = populated
     before = np.append(0, (high - low).cumsum())
-    first, last = high.searchsorted(start, "right"), low.searchsorted(end) - 1
-    pages = before[last + 1] - before[first] - (start - low[first]) - (high[last] - end)
+    first, stop = ranges.overlapped(populated, start, end)
+    pages = before[stop] - before[first] - (start - low[first]) - (high[stop - 1] - end)
     hollow: Bools = pages < _LEAST_POPULATED_SHARE * (end - start)
     return hollow
 
 
-def _largest_piece(start: Ints, end: Ints, populated: tuple[Ints, Ints]) -> tuple[Ints, Ints]:
+def _largest_piece(start: Ints, end: Ints, populated: Ranges) -> Ranges:
     """Each cell's longest range without a hole."""
     low, high = np.union1d(start, populated[0]), np.union1d(end, populated[1])
     by_cell_then_size = np.lexsort((low - high, start.searchsorted(low, "right")))
@@ -79,38 +80,33 @@ def _largest_piece(start: Ints, end: Ints, populated: tuple[Ints, Ints]) -> tupl
     return low[largest], high[largest]
 
 
-def _halve_largest(
-    start: Ints, end: Ints, weight: Floats, most: int, populated: tuple[Ints, Ints]
-) -> tuple[Ints, Ints]:
+def _halve_largest(start: Ints, end: Ints, weight: Floats, most: int, populated: Ranges) -> Ranges:
     """Cut up to `most` cells at their most aligned inner address, and drop the hole around it."""
     half = np.int64(1) << np.frexp(start ^ (end - 1))[1] >> 1
     gain = (end - start) * weight * (half >= MIN_CELL_BYTES >> PAGE_BITS)
     chosen = np.flatnonzero(gain > gain.max() / 2)
     chosen = chosen[np.argsort(-gain[chosen], kind="stable")[:most]]
     cut, (low, high) = (end[chosen] - 1) & -half[chosen], populated
-    return (
-        np.sort(np.append(start, np.maximum(cut, low[high.searchsorted(cut, "right")]))),
-        np.sort(np.append(end, np.minimum(cut, high[low.searchsorted(cut) - 1]))),
-    )
+    after, stop = ranges.overlapped(populated, cut, cut)
+    starts, ends = np.maximum(cut, low[after]), np.minimum(cut, high[stop - 1])
+    return np.sort(np.append(start, starts)), np.sort(np.append(end, ends))
 
 
-def _blocks(extents: Cells) -> tuple[Ints, Ints, Bools]:
-    """Each extent's first block of the smallest size, its number of them, and if it shares one."""
-    first, last = extents.start // MIN_CELL_BYTES, (extents.end - 1) // MIN_CELL_BYTES
-    shares = np.zeros(len(extents), bool)
-    shares[1:] = (first[1:] == last[:-1]) & (extents.space[1:] == extents.space[:-1])
-    return first, last - first + 1, shares
+def _new_block(cells: Cells) -> Bools:
+    """Whether each begins in another block of the smallest size than the one before ends in."""
+    new = np.ones(len(cells), bool)
+    first, last = cells.start[1:] // MIN_CELL_BYTES, (cells.end[:-1] - 1) // MIN_CELL_BYTES
+    new[1:] = (first != last) | (cells.space[1:] != cells.space[:-1])
+    return new
 
 
 def _finest_count(extents: Cells) -> int:
-    _, blocks, shares = _blocks(extents)
-    return int(blocks.sum() - shares.sum())
+    inner_cuts = (extents.end - 1) // MIN_CELL_BYTES - extents.start // MIN_CELL_BYTES
+    return int(inner_cuts.sum() + _new_block(extents).sum())
 
 
 def _finest(extents: Cells) -> Cells:
-    first, blocks, shares = _blocks(extents)
-    extent, block = np.arange(len(extents)).repeat(blocks), count_from(first, blocks)
-    start = np.maximum(block * MIN_CELL_BYTES, extents.start[extent])
-    end = np.minimum((block + 1) * MIN_CELL_BYTES, extents.end[extent])
-    heads = np.delete(np.arange(len(extent)), (blocks.cumsum() - blocks)[shares])
-    return Cells(extents.space[extent[heads]], start[heads], np.maximum.reduceat(end, heads))
+    start, end, whose = ranges.cut(extents.start, extents.end, MIN_CELL_BYTES)
+    space = extents.space[whose]
+    heads = np.flatnonzero(_new_block(Cells(space, start, end)))
+    return Cells(space[heads], start[heads], np.maximum.reduceat(end, heads))

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
 from damond_policy.arrays import Bools, Floats, Ints, count_from
-from damond_policy.cells import PAGE_BITS, SPACE_SHIFT, Cells
+from damond_policy.cells import SPACE_SHIFT, Cells, to_keys
+from damond_policy.cells.ranges import Ranges, cut, inside, joined, overlapped, union
 
 MAX_CELLS = 1 << 16
 MAX_SPACES = 1 << 12
@@ -25,6 +27,7 @@ _BLUR = 4
 # A new layout costs the engine a copy of its history, so refinements are rationed.
 _REFINE_BURST = 16
 _REFINE_TICKS = 16
+_COLUMNS = attrgetter("space", "start", "end", "accesses")
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,24 +122,22 @@ class _Grid:
         self._set_cells(self._marks, self._marks, self._marks)
 
     def project(self, snapshots: Sequence[Regions]) -> tuple[Cells, Floats]:
-        space = np.concatenate([each.space for each in snapshots]) << SPACE_SHIFT
-        start = space + (np.concatenate([each.start for each in snapshots]) >> PAGE_BITS)
-        end = space - (-np.concatenate([each.end for each in snapshots]) >> PAGE_BITS)
-        accesses = np.concatenate([each.accesses for each in snapshots])
+        *places, accesses = map(np.concatenate, zip(*map(_COLUMNS, snapshots), strict=True))
+        start, end = to_keys(*places)
         sizes = [len(each.start) for each in snapshots]
         hot = accesses.nonzero()[0]
         self._ticks += 1
         self._budget = min(MAX_CELLS, max(self._budget, _CELLS_PER_REGION * max(sizes)))
         self._credit = min(_REFINE_BURST, self._credit + 1 / _REFINE_TICKS)
 
-        first, stop = self._overlapped(start, end)
+        first, stop = overlapped((self._start, self._end), start, end)
         if not self._covers(start, end, first, stop):
             self._lay_out(start, end, hot)
-            first, stop = self._overlapped(start, end)
+            first, stop = overlapped((self._start, self._end), start, end)
         elif self._credit >= 1 and self._blurs(end[hot] - start[hot], first[hot], stop[hot]):
             self._credit -= 1
             self._lay_out(start, end, hot)
-            first, stop = self._overlapped(start, end)
+            first, stop = overlapped((self._start, self._end), start, end)
 
         count = len(self._start)
         row = np.arange(0, len(sizes) * count, count).repeat(sizes)[hot]
@@ -151,10 +152,6 @@ class _Grid:
         self._seen_at[seen] = self._ticks
         return self._cells, counts
 
-    def _overlapped(self, start: Ints, end: Ints) -> tuple[Ints, Ints]:
-        """For each region, the first cell that it overlaps and the one after the last."""
-        return self._end.searchsorted(start, "right"), self._start.searchsorted(end)
-
     def _covers(self, start: Ints, end: Ints, first: Ints, stop: Ints) -> bool:
         if (first >= stop).any():
             return False
@@ -167,23 +164,22 @@ class _Grid:
 
     def _lay_out(self, start: Ints, end: Ints, hot: Ints) -> None:
         recent = self._seen_at > self._ticks - _FORGET_TICKS
-        low, high = _extents(
+        low, high = union(
             np.concatenate([start, self._start[recent]]), np.concatenate([end, self._end[recent]])
         )
         if len(low) > self._budget // 2:
-            low, high = _bridged(*_extents(start, end), self._budget // 2)
+            low, high = _bridged(*union(start, end), self._budget // 2)
         step = _power_of_two(2 * float((high - low).sum()) / self._budget, up=True)
-        counts = (high - 1) // step - low // step
-        fixed = np.concatenate([low, count_from(low // step + 1, counts) * step])
+        fixed, _, _ = cut(low, high, int(step))
         # A large region says little about where in it the access was: its marks are coarse.
         grain = np.maximum(self._unit, _power_of_two((end[hot] - start[hot]) / 2, up=False))
         marks = [self._marks, start[hot] // grain * grain, -(-end[hot] // grain) * grain]
-        self._marks = _inside(np.unique(np.concatenate(marks)), low, high)
+        self._marks = inside(np.unique(np.concatenate(marks)), low, high)
         while len(cuts := np.union1d(fixed, self._marks)) > self._budget and len(self._marks):
             self._unit = min(2 * self._unit, int(step))
             below = self._marks // self._unit * self._unit
             around = np.union1d(below, below + self._unit * (below < self._marks))
-            self._marks = _inside(around, low, high) if self._unit < step else around[:0]
+            self._marks = inside(around, low, high) if self._unit < step else around[:0]
         reach = high[low.searchsorted(cuts, "right") - 1]
         ends = np.minimum(reach, np.append(cuts[1:], high[-1]))
         if not (np.array_equal(cuts, self._start) and np.array_equal(ends, self._end)):
@@ -208,22 +204,8 @@ def _power_of_two(value: float | Floats, *, up: bool) -> Ints:
     return power
 
 
-def _extents(start: Ints, end: Ints) -> tuple[Ints, Ints]:
-    """The union of ranges, as sorted ranges with holes between them."""
-    start, end = np.sort(start), np.sort(end)
-    return _joined(start, end, start[1:] > end[:-1])
-
-
-def _bridged(low: Ints, high: Ints, most: int) -> tuple[Ints, Ints]:
+def _bridged(low: Ints, high: Ints, most: int) -> Ranges:
     """Fill in the narrowest holes until `most` extents are left, or one for each space."""
     kept = (low[1:] >> SPACE_SHIFT) != (low[:-1] >> SPACE_SHIFT)
     kept[np.argsort(high[:-1] - low[1:], kind="stable")[: most - 1]] = True
-    return _joined(low, high, kept)
-
-
-def _joined(start: Ints, end: Ints, hole: Bools) -> tuple[Ints, Ints]:
-    return start[np.append(True, hole)], end[np.append(hole, True)]
-
-
-def _inside(points: Ints, low: Ints, high: Ints) -> Ints:
-    return points[low.searchsorted(points, "right") > high.searchsorted(points, "right")]
+    return joined(low, high, kept)

@@ -22,13 +22,17 @@ class SimulatedTier(Stateful):
     def observe(self, observation: Observation, settings: Settings) -> Feedback:
         """Bring back what was accessed, and report as a real tier would."""
         returned = returned_share(self.far, observation.accesses)
-        self.far &= returned < 1
+        self.refault(observation.accesses)
         own = np.float32(1) if observation.own_share is None else observation.own_share
         far_share, returned = self.far * own, returned * own
         stall_s = settings.refault_cost_s((returned * observation.cells.size_bytes).sum())
         return Feedback(own - far_share, far_share, returned, stall_s)
 
+    def refault(self, accesses: Floats) -> None:
+        """Bring back the cells that were used. `far` is a new array, so the last may be kept."""
+        self.far = self.far & ~(accesses >= MIN_BURST)
+
     def move(self, pageout: Ints, prefetch: Ints) -> None:
-        """Carry out one tick's moves."""
+        """Carry out one tick's moves, given as indexes of cells."""
         self.far[pageout] = True
         self.far[prefetch] = False

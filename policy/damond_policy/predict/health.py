@@ -66,7 +66,7 @@ class SelfCheck(Stateful):
 
     def _label(self, history: History) -> None:
         # Predictions are labelled only if the horizon was watched, and not much more than it.
-        watched = history.watched_s - self.watched_s >= 0.7 * self.horizon_s
+        watched = history.can_label(slice(None), self.watched_s, self.horizon_s)
         on_time = history.time_s - self.made_s <= 1.3 * self.horizon_s + history.tick_s
         known = watched & on_time & ~np.isnan(self.p_hot)
         hot = history.last_active_s[0, known] > self.made_s

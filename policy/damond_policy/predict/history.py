@@ -16,13 +16,19 @@ GROUP_REACH = 3
 """A cell's group is itself and this many cells on each side, within its address space."""
 
 _GROUP_QUORUM = 3
-_BURST_GAP_S = 2.5
+_BURST_GAP_S, _BURST_GAP_TICKS = 2.5, 1.5
+_MIN_WATCHED_SHARE = 0.7
 _MEMORY_S, _WATCH_MEMORY_S = 900.0, 30.0
 _KEPT_PER_BURST = 0.9
 _SWEEP_STRIDES = np.array([-8, -3, -1, 1, 3, 8])[:, None]
 _SWEEP_PROBES = np.array([-1, -2, 1])[:, None, None] * _SWEEP_STRIDES
 _SWEEP_AHEAD = np.arange(1, 17)[:, None]
 _MAX_SWEEP_STEP_S = 20.0
+
+
+def burst_gap_s(tick_s: float) -> float:
+    """A use that follows a longer pause than this begins a new burst."""
+    return max(_BURST_GAP_S, _BURST_GAP_TICKS * tick_s)
 
 
 class History(Stateful):
@@ -89,6 +95,13 @@ class History(Stateful):
         self.fading_time_s += seen_s
         return origin
 
+    def can_label(self, cells: Ints | slice, watched_s: Floats, span_s: Floats | float) -> Bools:
+        """Whether enough of the last `span_s` was watched to call these cells hot or cold in it.
+
+        `watched_s` is what each cell's was when the span began.
+        """
+        return self.watched_s[cells] - watched_s >= _MIN_WATCHED_SHARE * span_s
+
     def _follow(self, cells: Cells) -> Ints | None:
         if cells is self.cells:
             return None
@@ -107,7 +120,7 @@ class History(Stateful):
         last_active_s = self.last_active_s.reshape(-1)
         pause_s = now_s - last_active_s[signal]
         last_active_s[signal] = now_s
-        begins = pause_s > max(_BURST_GAP_S, 1.5 * self.tick_s)
+        begins = pause_s > burst_gap_s(self.tick_s)
         fired = signal[begins]
         self.rhythms.update(now_s, self.tick_s, fired, self.watched_s[fired % count])
         own = fired[fired < count]

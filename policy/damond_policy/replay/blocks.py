@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond_policy.arrays import Bools, Floats, Ints
-from damond_policy.cells import Cells, inherit
+from damond_policy.cells import Cells
+from damond_policy.decide.simulated_tier import SimulatedTier
 from damond_policy.observation import MIN_BURST, Observation
 from damond_policy.plan import Plan
 
@@ -73,8 +74,8 @@ class Blocks:
         self._first = Observation(0, 0, Cells.uniform(0), np.empty(0, np.float32))
         """The observation whose layout and sizes the ticks in hand share."""
         self._origin: Ints | None = None
-        self._far = np.zeros((planners, 0), bool)
-        self._ticks: list[tuple[float, float, Floats, Bools, tuple[float, float]]] = []
+        self._tiers = [SimulatedTier() for _ in range(planners)]
+        self._ticks: list[tuple[float, float, Floats, list[Bools], tuple[float, float]]] = []
         # Each block, with how long its cells stay unused from its start: infinite if throughout.
         self._held = deque[tuple[Block, Floats]]()
 
@@ -86,15 +87,17 @@ class Blocks:
             self._first = seen
         if seen.cells is not cells:
             self._origin = seen.cells.origins(cells)
-            self._far = inherit(self._far, self._origin, False)
-        self._far = self._far & ~(seen.accesses >= MIN_BURST)
-        for far, plan in zip(self._far, plans, strict=True):
-            far[plan.pageout], far[plan.prefetch] = True, False
+            for tier in self._tiers:
+                tier.regrid(self._origin)
+        for tier, plan in zip(self._tiers, plans, strict=True):
+            tier.refault(seen.accesses)
+            tier.move(plan.pageout, plan.prefetch)
         live = 0.0, 0.0
         if told := seen.feedback:
             size = seen.cells.size_bytes
             live = float((told.far_share * size).sum()), float((told.returned_share * size).sum())
-        self._ticks.append((seen.time_s, seen.covered_s, seen.accesses, self._far, live))
+        far = [tier.far for tier in self._tiers]
+        self._ticks.append((seen.time_s, seen.covered_s, seen.accesses, far, live))
         if len(self._ticks) >= min(BLOCK_TICKS, BLOCK_VALUES / max(len(seen.cells), 1)):
             yield from self._close()
 

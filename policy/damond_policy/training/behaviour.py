@@ -4,6 +4,7 @@ import numpy as np
 
 from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.cells import Cells
+from damond_policy.predict.history import burst_gap_s
 from damond_policy.predict.rhythm import LONG_AGO_S
 from damond_policy.stateful import Stateful, per_cell, saved
 
@@ -11,7 +12,6 @@ BEHAVIOURS = ("cold", "hot", "periodic", "scan", "bursty")
 _COLD, _HOT, _PERIODIC, _SCAN, _BURSTY = range(len(BEHAVIOURS))
 
 _GAPS = 6
-_BURST_GAP_S = 2.5
 _MEMORY_S = 100.0
 _MAX_STEP_S = 3.5
 
@@ -40,7 +40,7 @@ class Behaviours(Stateful):
         self.use *= fade
         self.use += active
         cells = np.flatnonzero(active)
-        fired = cells[time_s - self.active_s[cells] > max(_BURST_GAP_S, 1.5 * tick_s)]
+        fired = cells[time_s - self.active_s[cells] > burst_gap_s(tick_s)]
         self.active_s[cells] = time_s
         if len(fired):
             again = fired[self.burst_s[fired] > LONG_AGO_S]

@@ -13,8 +13,6 @@ from damond_policy.predict.features import COLUMN, FEATURES, Features
 from damond_policy.predict.history import History
 from damond_policy.settings import MAX_HORIZON_S, MIN_HORIZON_S
 
-_MIN_WATCHED_SHARE = 0.7
-"""A cell that stayed idle is labelled cold only if this much of its horizon was watched."""
 _MIN_TICK_SHARE = 0.03
 
 
@@ -165,8 +163,8 @@ class Sampler:
         age_s = history.time_s - table["time_s"][self._open]
         ended = age_s >= table["horizon_s"][self._open]
         rows, self._open = self._open[ended], self._open[~ended]
-        watched_s = history.watched_s[table["cell"][rows]] - table["watched_s"][rows]
-        table["watched"][rows] = watched_s >= _MIN_WATCHED_SHARE * age_s[ended]
+        cells, watched_s = table["cell"][rows], table["watched_s"][rows]
+        table["watched"][rows] = history.can_label(cells, watched_s, age_s[ended])
         if history.windows.ticks % 256 == 0:
             # Stop waiting for accesses that are too far off to matter, so a tick's cost is bounded.
             recent = history.time_s - table["time_s"][self._waiting] <= 2 * MAX_HORIZON_S

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond_policy.arrays import Floats
-from damond_policy.decide.planner import Planner
+from damond_policy.engine import Engine
 from damond_policy.predict.model import Model
-from damond_policy.predict.predictor import Predictor
 from damond_policy.replay.account import WARMUP_SHARE
 from damond_policy.replay.blocks import Block, Blocks, Future
 from damond_policy.replay.ledger import FAR, PAGEOUT, REFAULT, Ledger
@@ -111,18 +110,15 @@ def _planned(
     tail: Tail, from_s: float, model: Model, goals: list[Settings]
 ) -> Iterator[tuple[Block, Future]]:
     horizon_s = goals[0].horizon_s
-    predictor, planners = Predictor(), [Planner() for _ in goals]
-    blocks = Blocks(len(goals), horizon_s)
+    engine, blocks = Engine(model, goals[0], goals[1:]), Blocks(len(goals), horizon_s)
     for observation in tail:
         fill_s = observation.cells.size_bytes.sum() / goals[0].move_bytes_per_s
         plan_from_s = from_s - max(_SETTLE_S, _SETTLE_HORIZONS * horizon_s, 2 * fill_s)
         # A new layout takes the whole step, so that every part follows the cells.
-        if observation.time_s < plan_from_s and observation.cells is predictor.history.cells:
-            predictor.history.observe(observation)
-            continue
-        prediction = predictor.step(observation, model, horizon_s)
-        plans = [each.step(prediction, goal) for each, goal in zip(planners, goals, strict=True)]
-        yield from blocks.add(observation, plans)
+        if observation.time_s < plan_from_s and observation.cells is engine.history.cells:
+            engine.history.observe(observation)
+        else:
+            yield from blocks.add(observation, engine.step_all(observation))
     yield from blocks.finish()
 
 
