@@ -5,7 +5,7 @@ from pathlib import Path
 
 from damond.traces import open_trace
 from damond_policy.predict.model import Model
-from damond_policy.training.dataset import Rows, sample
+from damond_policy.training.dataset import LabelledRows, sample
 from damond_policy.training.explanation import store_reports
 from damond_policy.training.fit import fit
 from damond_policy.training.simulator import simulate
@@ -25,17 +25,17 @@ def program(trace: Path) -> str:
 
 
 @cache
-def _simulated() -> Rows:
+def _simulated() -> LabelledRows:
     parts = []
     for seed in range(SEED, SEED + PROGRAMS):
         ticks, cells = SHAPES[seed % len(SHAPES)]
         share = 1.2 * PROGRAM_ROWS / (ticks * cells)
         parts.append(sample(simulate(seed, ticks, cells), PROGRAM_ROWS, seed, share=share))
-    return Rows.join(parts)
+    return LabelledRows.join(parts)
 
 
 @cache
-def _recorded(path: Path) -> Rows:
+def _recorded(path: Path) -> LabelledRows:
     with open_trace(path) as trace:
         return sample((tick.observation for tick in trace), RECORDING_ROWS, SEED, share=0.2)
 
@@ -43,7 +43,7 @@ def _recorded(path: Path) -> Rows:
 def build(*without: str) -> Model:
     """The default model, or one that has seen no recording of the programs `without`."""
     traces = [path for path in CORPUS if program(path) not in without]
-    rows = Rows.join([_simulated(), *map(_recorded, traces)])
+    rows = LabelledRows.join([_simulated(), *map(_recorded, traces)])
     about = {"simulated_programs": PROGRAMS, "recordings": ", ".join(t.name for t in traces)}
     return fit(rows.features, rows.hot, seed=SEED, about=about)  # type: ignore[arg-type]
 
@@ -53,7 +53,7 @@ def main() -> None:
     model.save(FOLDER)
     held_out = [sample(simulate(seed), 6000, seed, 10.0, 0.025) for seed in HELD_OUT_SEEDS]
     store_reports(
-        FOLDER, model, Rows.join(held_out), "simulated programs that it wasn't trained on"
+        FOLDER, model, LabelledRows.join(held_out), "simulated programs that it wasn't trained on"
     )
 
 

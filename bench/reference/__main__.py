@@ -11,7 +11,7 @@ from damond.cli.modelling_options import HtmlOption, JsonOption
 from damond.encoding import to_json
 from damond.output import whole_file
 from damond.report import terminal
-from damond.report.document import Block, Heading, Table, Text, as_html, print_blocks
+from damond.report.document import Heading, ReportBlock, Table, Text, as_html, print_blocks
 from damond.report.model.errors import error_blocks
 from damond.report.model.explanation import dependence_blocks, importance_blocks
 from damond.report.page import page_of
@@ -23,7 +23,7 @@ TARGETS = {"analytics": 0.002, "scan regions": 0.01}
 _TITLE = "The reference experiment"
 
 
-def _blocks(results: dict[str, list[Aucs]], analysis: Analysis) -> Iterator[Block]:
+def _blocks(results: dict[str, list[Aucs]], analysis: Analysis) -> Iterator[ReportBlock]:
     yield Text("The analysis is of the nine-feature reference model, on the first draw.")
     yield from importance_blocks(analysis.explanation)
     yield from dependence_blocks(analysis.explanation.dependence)

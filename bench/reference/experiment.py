@@ -12,7 +12,7 @@ from damond_policy.training.explanation import Explanation, explain
 from damond_policy.training.pipeline import Options, Training
 from damond_policy.training.scores import auc
 from damond_policy.training.splits import TEST_SHARE
-from damond_policy.training.workloads import Sample, Sampling, collect
+from damond_policy.training.workloads import Sampling, WorkloadRows, collect
 
 COLUMNS = (*WORKLOADS, "scan regions")
 NINE, TEN = "Nine features", "With until_next"
@@ -67,7 +67,7 @@ class Draw:
             self._models[design, without] = model
         return self._models[design, without]
 
-    def _test(self, design: str, workload: str) -> Sample:
+    def _test(self, design: str, workload: str) -> WorkloadRows:
         rows = self._tests[workload]
         return study.as_in_the_study(rows) if design in (NINE, TEN) else rows
 
@@ -85,7 +85,7 @@ class Draw:
 
     def analysis(self) -> Analysis:
         seen, unseen = self.model(NINE), self.model(NINE, "analytics")
-        rows = Sample.join([self._test(NINE, name) for name in WORKLOADS])
+        rows = WorkloadRows.join([self._test(NINE, name) for name in WORKLOADS])
         test = self._test(NINE, "analytics")
         errors = blame(
             test,

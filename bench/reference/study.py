@@ -12,7 +12,7 @@ from damond_policy.arrays import Floats
 from damond_policy.predict.features import COLUMN
 from damond_policy.predict.model import Model
 from damond_policy.training.fit import fit
-from damond_policy.training.workloads import Sample, Sampling, collect
+from damond_policy.training.workloads import Sampling, WorkloadRows, collect
 
 HORIZON_S = 10.0
 TRAIN_BEFORE_S, TEST_FROM_S = 1790, 1800
@@ -36,21 +36,21 @@ PARAMETERS: dict[str, JsonValue] = {
 }
 
 
-def all_rows(generated: Generated) -> Sample:
+def all_rows(generated: Generated) -> WorkloadRows:
     """Every region at every tick, from damond's feature code."""
     ticks = (("", each) for each in generated.observations())
     return collect("", ticks, Sampling(HORIZON_S, REGIONS * TICKS, for_training=False))[0].rows
 
 
-def past(rows: Sample) -> Sample:
+def past(rows: WorkloadRows) -> WorkloadRows:
     return rows[rows.time_s < TRAIN_BEFORE_S]
 
 
-def future(rows: Sample) -> Sample:
+def future(rows: WorkloadRows) -> WorkloadRows:
     return rows[rows.time_s >= TEST_FROM_S]
 
 
-def as_in_the_study(rows: Sample) -> Sample:
+def as_in_the_study(rows: WorkloadRows) -> WorkloadRows:
     """damond has the study's nine features as they are, and an `until_next` of its own."""
     features = rows.features.copy()
     est_period, since_last = (features[:, COLUMN[name]] for name in ("est_period", "since_last"))
@@ -58,15 +58,15 @@ def as_in_the_study(rows: Sample) -> Sample:
     return replace(rows, features=features)
 
 
-def fit_reference(parts: Sequence[Sample], names: Sequence[str]) -> Model:
+def fit_reference(parts: Sequence[WorkloadRows], names: Sequence[str]) -> Model:
     """The study's model, on the training period of `parts`."""
-    rows = Sample.join([past(each) for each in parts])
+    rows = WorkloadRows.join([past(each) for each in parts])
     return fit(rows.features, rows.hot, names=names, parameters=PARAMETERS)
 
 
 def reference_model(seed: int = 0, count: int = 10_000) -> tuple[lightgbm.Booster, Floats]:
     """The reference model with `until_next`, and `count` test rows in its own ten columns."""
     parts = [as_in_the_study(all_rows(generate(name, seed))) for name in WORKLOADS]
-    rows = future(Sample.join(parts)).at_most(count, seed).features
+    rows = future(WorkloadRows.join(parts)).at_most(count, seed).features
     columns = [COLUMN[name] for name in TEN]
     return fit_reference(parts, TEN).booster, np.ascontiguousarray(rows[:, columns])

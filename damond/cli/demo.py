@@ -23,7 +23,7 @@ def command() -> None:
 
     from damond.replay.result import Options
     from damond.replay.run import replay
-    from damond.replay.sample import Sample
+    from damond.replay.sample import DecisionSample
     from damond.report import replay_text, terminal
     from damond.traces import open_trace
     from damond_policy.predict.model import Model
@@ -32,7 +32,10 @@ def command() -> None:
     console, model = terminal.console(), Model.load()
     console.print("damond demo", style="bold")
     replay_text.paragraph(console, _STORY)
-    sample, options = Sample(model, _SAMPLED_DECISIONS), Options(Settings(save_share=_SAVE_SHARE))
+    sample, options = (
+        DecisionSample(model, _SAMPLED_DECISIONS),
+        Options(Settings(save_share=_SAVE_SHARE)),
+    )
     with as_file(files("damond.demo") / "sqlite.txt.gz") as path, open_trace(path) as trace:
         result = replay(trace, terminal.shown(trace, "Replaying"), options, model, [sample])
     console.print()

@@ -15,7 +15,7 @@ from damond_policy.predict.predictor import Prediction, Predictor
 
 
 @dataclass(frozen=True)
-class Rows:
+class PredictionRows:
     """One snapshot's."""
 
     target: str
@@ -27,7 +27,7 @@ class Rows:
 
 def predictions(
     ticks: Iterable[Tick], model: Model, horizon_s: float, contributions: bool
-) -> Iterator[Rows]:
+) -> Iterator[PredictionRows]:
     """Snapshots that come between two ticks get the earlier tick's answer, as a daemon would."""
     predictors = defaultdict[str, Predictor](Predictor)
     latest: dict[str, tuple[Ints, dict[str, np.ndarray]]] = {}
@@ -37,10 +37,10 @@ def predictions(
         answer = tick.observation.cells.space, _columns(prediction, model, points)
         space, columns = latest.get(tick.source, answer)
         for time_s in tick.snapshot_times_s[:-1]:
-            yield Rows(tick.source, space, time_s, columns)
+            yield PredictionRows(tick.source, space, time_s, columns)
         if not tick.cut_short:
             space, columns = latest[tick.source] = answer
-        yield Rows(tick.source, space, tick.snapshot_times_s[-1], columns)
+        yield PredictionRows(tick.source, space, tick.snapshot_times_s[-1], columns)
 
 
 def _columns(prediction: Prediction, model: Model, points: Points | None) -> dict[str, np.ndarray]:

@@ -18,7 +18,7 @@ class _Kept:
     decision: Decision
 
 
-class Sample:
+class DecisionSample:
     """At most `limit` decisions: the largest of a seeded draw of ticks, spread over the trace."""
 
     def __init__(self, model: Model, limit: int) -> None:

@@ -18,7 +18,7 @@ import msgspec
 import numpy as np
 
 from damond.output import OutputKind
-from damond.replay.predictions import Rows
+from damond.replay.predictions import PredictionRows
 from damond.text import printable
 
 _DECIMALS = 9
@@ -74,7 +74,7 @@ class CsvTable(_Table):
     _columns: dict[str, np.ndarray] | None = None
     _lines = b""
 
-    def write(self, rows: Rows) -> None:
+    def write(self, rows: PredictionRows) -> None:
         if self._columns is None:
             names = ["time_s", *rows.columns, *["target", "space"] * self._several]
             self._file.write(",".join(names).encode() + b"\n")
@@ -85,7 +85,7 @@ class CsvTable(_Table):
             time = b"%.6f," % rows.time_s
             self._file.writelines((time, self._lines.replace(b"\n", b"\n" + time), b"\n"))
 
-    def _encode(self, rows: Rows) -> bytes:
+    def _encode(self, rows: PredictionRows) -> bytes:
         values = [each.round(_DECIMALS).tolist() for each in rows.columns.values()]
         if self._several:
             values += [[None] * len(rows.space), rows.space.tolist()]
@@ -114,10 +114,10 @@ class ParquetTable(_Table):
         super().__init__(file, scratch_folder)
         self._arrow = pyarrow
         self._writer: Any = None
-        self._held: list[Rows] = []
+        self._held: list[PredictionRows] = []
         self._held_values = 0
 
-    def write(self, rows: Rows) -> None:
+    def write(self, rows: PredictionRows) -> None:
         self._held.append(rows)
         self._held_values += (len(rows.space) + 1) * len(rows.columns)
         if self._held_values >= _GROUP_VALUES:
@@ -166,7 +166,7 @@ class ParquetTable(_Table):
         self._writer.write_table(group)
 
 
-def write_rows(snapshots: Iterable[Rows], table: CsvTable | ParquetTable) -> int:
+def write_rows(snapshots: Iterable[PredictionRows], table: CsvTable | ParquetTable) -> int:
     """Returns how many rows there were."""
     count, first, several = 0, None, False
     for rows in snapshots:

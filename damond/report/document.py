@@ -52,10 +52,10 @@ class Charts:
     instead: Sequence[Text | Table] = ()
 
 
-Block = Heading | Text | Table | Charts
+ReportBlock = Heading | Text | Table | Charts
 
 
-def print_blocks(blocks: Iterable[Block]) -> None:
+def print_blocks(blocks: Iterable[ReportBlock]) -> None:
     console = terminal.console()
     for block in blocks:
         if isinstance(block, Heading):
@@ -75,7 +75,7 @@ def print_blocks(blocks: Iterable[Block]) -> None:
             console.print(grid)
 
 
-def as_html(title: str, blocks: Iterable[Block]) -> bytes:
+def as_html(title: str, blocks: Iterable[ReportBlock]) -> bytes:
     kinds = [(type(block).__name__, block) for block in blocks]
     return page.render(
         "document.html", title, blocks=kinds, image=lambda chart: page.chart(chart.draw, 5.2, 3.2)

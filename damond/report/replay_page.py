@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from damond.replay.result import Options, Result
-from damond.replay.sample import Sample
+from damond.replay.sample import DecisionSample
 from damond.report import page, replay_charts, replay_words
 from damond_policy.decide.reasons import Decision
 from damond_policy.predict.features import FEATURES
@@ -38,7 +38,7 @@ class ReplayPage:
     """Gathers what the page needs during a replay, within fixed bounds."""
 
     def __init__(self, model: Model) -> None:
-        self.sample = Sample(model, MAX_DECISIONS)
+        self.sample = DecisionSample(model, MAX_DECISIONS)
         self._pictures: dict[str, Picture] = {}
 
     @staticmethod

@@ -28,7 +28,7 @@ _LETTER = np.isin(np.arange(256), list(ascii_letters.encode()))
 
 
 @dataclass(frozen=True)
-class Rows:
+class EventRows:
     """One entry for each line that names the event."""
 
     line: Ints
@@ -43,7 +43,7 @@ class Rows:
     accesses: Ints
 
 
-class Block:
+class TextBlock:
     """Whole lines of text, joined from pieces."""
 
     def __init__(self, *pieces: bytes | memoryview) -> None:
@@ -52,7 +52,7 @@ class Block:
         self._words: _Words = np.ndarray(len(self.text) - 7, "<u8", self.text, strides=(1,))
         self.newlines: Ints = (self._bytes == ord("\n")).nonzero()[0]
 
-    def rows(self, event: bytes) -> Rows:
+    def rows(self, event: bytes) -> EventRows:
         """`event` is its name, with the colon."""
         colons = (self._bytes == ord(":")).nonzero()[0]
         found = colons[colons >= len(event)] + 1 - len(event)
@@ -92,7 +92,7 @@ class Block:
             # An event follows its time. After a word, it is a pasted command such as grep's.
             is_row = valid | (self._bytes[found - 1] == ord(":")) | ~_LETTER[self._bytes[found - 2]]
             columns = [each[is_row] for each in columns]
-        return Rows(*columns)
+        return EventRows(*columns)
 
     def same_beginning(self, line_at: Ints, width: int) -> Bools:
         """Whether each line but the first begins with the same `width` bytes as the one before."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from damond.traces.perf_trace import as_ftrace, has_perf_trace
-from damond.traces.rows import Block, Rows
+from damond.traces.rows import EventRows, TextBlock
 from damond.traces.snapshot import (
     MAX_REGIONS,
     MAX_SOURCES,
@@ -79,7 +79,7 @@ class TextParser:
             data = data.replace(b"\r\n", b"\n")
             data = data[:-1].replace(b"\r", b"\n") + data[-1:]
         cut = data.rfind(b"\n") + 1
-        snapshots = self._parse(Block(self._rest, memoryview(data)[:cut])) if cut else []
+        snapshots = self._parse(TextBlock(self._rest, memoryview(data)[:cut])) if cut else []
         self._rest = data[cut:] if cut else self._rest + data
         if len(self._rest) > MAX_LINE_BYTES:
             raise _too_long(self._line)
@@ -90,7 +90,7 @@ class TextParser:
         rest, self._rest, line = without_colours(self._rest), b"", self._line
         snapshots = []
         if _WHOLE_ROW.search(rest[-512:]):
-            snapshots = self._parse(Block(rest, b"\n"))
+            snapshots = self._parse(TextBlock(rest, b"\n"))
         elif b"kdamond" in rest or b"_aggregated" in rest:
             self.remarks.cut_off(f"line {line:,}")
         ended_s = max((each.time_s for each in self._sources.values()), default=0)
@@ -105,14 +105,14 @@ class TextParser:
         self._partial.clear()
         return snapshots + [each for source in self._sources.values() for each in source.flush()]
 
-    def _parse(self, block: Block) -> list[Snapshot]:
+    def _parse(self, block: TextBlock) -> list[Snapshot]:
         if b"\x1b" in block.text:
-            block = Block(without_colours(block.text[1 : block.newlines[-1] + 1]))
+            block = TextBlock(without_colours(block.text[1 : block.newlines[-1] + 1]))
         too_long = np.diff(block.newlines) > MAX_LINE_BYTES + 1
         if too_long.any():
             raise _too_long(self._line + int(too_long.argmax()))
         if has_perf_trace(block.text):
-            block = Block(as_ftrace(block.text[1 : block.newlines[-1] + 1]))
+            block = TextBlock(as_ftrace(block.text[1 : block.newlines[-1] + 1]))
         rows = block.rows(_EVENT)
         # With both events on, the kernel reports each region twice.
         self._has_plain_event |= len(rows.line) > 0
@@ -144,7 +144,7 @@ class TextParser:
         self._line += len(block.newlines) - 1
         return snapshots
 
-    def _runs(self, block: Block, rows: Rows) -> list[tuple[int, int, str]]:
+    def _runs(self, block: TextBlock, rows: EventRows) -> list[tuple[int, int, str]]:
         """Runs of rows that have one task and target and rising addresses, with their task."""
         width = self._task_width
         follows = (
@@ -173,7 +173,7 @@ class TextParser:
             return "kdamond"
         return f"kdamond {match[1].decode()}" if match[1] else match[0].decode()
 
-    def _partial_for(self, task: str, block: Block, rows: Rows, row: int) -> _Partial:
+    def _partial_for(self, task: str, block: TextBlock, rows: EventRows, row: int) -> _Partial:
         target, nr_regions = rows.target.item(row), rows.nr_regions.item(row)
         line, time_s = self._line + rows.line.item(row), self._time_s(block, rows, row)
         if partial := self._partial.get(task):
@@ -188,13 +188,15 @@ class TextParser:
         partial = self._partial[task] = _Partial(target, nr_regions, time_s, line)
         return partial
 
-    def _count_in_time(self, partial: _Partial, block: Block, rows: Rows, run: range) -> int:
+    def _count_in_time(
+        self, partial: _Partial, block: TextBlock, rows: EventRows, run: range
+    ) -> int:
         """How many rows of a run are the snapshot's. Its first is, and nearly always its last."""
         if self._time_s(block, rows, run[-1]) <= partial.latest_s:
             return len(run)
         return bisect_right(run, partial.latest_s, 1, key=lambda r: self._time_s(block, rows, r))
 
-    def _time_s(self, block: Block, rows: Rows, row: int) -> float:
+    def _time_s(self, block: TextBlock, rows: EventRows, row: int) -> float:
         end = rows.event_at.item(row)
         time = _TIME.search(block.text, max(rows.line_at.item(row) - 1, end - 48), end)
         if not time:

@@ -7,7 +7,7 @@ import pytest
 from damond_policy.errors import InputError
 from damond_policy.predict.features import COLUMN, NAMES
 from damond_policy.predict.model import Model
-from damond_policy.training.dataset import Rows, sample
+from damond_policy.training.dataset import LabelledRows, sample
 from damond_policy.training.fit import fit
 from damond_policy.training.simulator import simulate
 from tests.policy.scenes import model
@@ -16,7 +16,7 @@ from tests.policy.scenes import model
 @pytest.fixture(scope="module")
 def rows():
     # The default model is trained on seeds below 1000.
-    return Rows.join(
+    return LabelledRows.join(
         [sample(simulate(s, 1400, 100), 8000, s, share=0.1) for s in (1001, 1002, 1003)]
     )
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from damond.report.document import Block, Chart, Charts, Heading, Table, Text
+from damond.report.document import Chart, Charts, Heading, ReportBlock, Table, Text
 from damond.report.model.figures import number
 from damond.report.page import GREY
 from damond_policy.training.diagnostics import CLASSES, Bin, Curve, Diagnostics, Timing
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _RECALLS = (0.5, 0.8, 0.9, 0.95, 0.99)
 
 
-def diagnostics_blocks(found: Diagnostics, source: str) -> Iterator[Block]:
+def diagnostics_blocks(found: Diagnostics, source: str) -> Iterator[ReportBlock]:
     yield Heading("Diagnostics")
     yield Text(
         f"From {found.score.rows:,} {source}. A row is one cell at one tick. It is hot if the cell "
@@ -53,7 +53,7 @@ def _diagonal(axes: Axes, end: float = 1) -> None:
     axes.plot([0, end], [0, end], color=GREY, linestyle=":")
 
 
-def _curves(roc: Curve, precision_recall: Curve) -> Iterator[Block]:
+def _curves(roc: Curve, precision_recall: Curve) -> Iterator[ReportBlock]:
     def draw_roc(axes: Axes) -> None:
         _diagonal(axes)
         axes.plot(roc.x, roc.y)
@@ -83,7 +83,7 @@ def _curves(roc: Curve, precision_recall: Curve) -> Iterator[Block]:
     yield Charts(charts, [points])
 
 
-def _calibration(bins: list[Bin]) -> Iterator[Block]:
+def _calibration(bins: list[Bin]) -> Iterator[ReportBlock]:
     def draw(axes: Axes) -> None:
         _diagonal(axes)
         axes.plot(*zip(*((b.predicted, b.actual) for b in bins if b.rows), strict=True), "o-")
@@ -100,7 +100,7 @@ def _calibration(bins: list[Bin]) -> Iterator[Block]:
     )
 
 
-def _timing(timing: Timing) -> Iterator[Block]:
+def _timing(timing: Timing) -> Iterator[ReportBlock]:
     names = [
         f"< {b.high:g}"
         if b.low is None

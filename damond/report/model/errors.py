@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from damond.report.document import Block, Heading, Table, Text
+from damond.report.document import Heading, ReportBlock, Table, Text
 from damond.report.model.figures import address_range, feature_value, number
 from damond_policy.training.blame import Blame, CellLoss
 
 
-def error_blocks(found: Blame | None, compared: str) -> Iterator[Block]:
+def error_blocks(found: Blame | None, compared: str) -> Iterator[ReportBlock]:
     """`compared` says what the model and its reference are."""
     yield Heading("Error analysis")
     if found is None:
@@ -40,7 +40,7 @@ def error_blocks(found: Blame | None, compared: str) -> Iterator[Block]:
     yield _cells(found.worst_by_excess)
 
 
-def _guilty(found: Blame) -> Iterator[Block]:
+def _guilty(found: Blame) -> Iterator[ReportBlock]:
     if not (guilty := found.guilty):
         yield Text("No slice is guilty: none loses more than its share to the reference.")
         return

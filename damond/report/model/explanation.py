@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from damond.report.document import Block, Chart, Charts, Heading, Table, Text
+from damond.report.document import Chart, Charts, Heading, ReportBlock, Table, Text
 from damond.report.model.figures import address_range, feature_value, number
 from damond.report.page import BLUE, GREY, RED
 from damond_policy.predict.analysis.dependence import MOSTLY, Dependence
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _LABELLED_POINTS = 7
 
 
-def importance_blocks(found: Explanation) -> Iterator[Block]:
+def importance_blocks(found: Explanation) -> Iterator[ReportBlock]:
     yield Heading("What the model relies on")
     yield Text(
         "Gain and splits come from training. Permutation is the AUC lost when the feature is "
@@ -55,7 +55,7 @@ def importance_blocks(found: Explanation) -> Iterator[Block]:
         )
 
 
-def dependence_blocks(curves: list[Dependence]) -> Iterator[Block]:
+def dependence_blocks(curves: list[Dependence]) -> Iterator[ReportBlock]:
     yield Heading("Partial dependence")
     yield Text(
         "The mean p_hot when one feature is forced to a value, from its 2nd to its 98th "
@@ -100,7 +100,7 @@ def _draw_dependence(curve: Dependence, axes: Axes) -> None:
     axes.set(xlabel=f"{curve.feature} ({curve.unit})", ylabel="p_hot", ylim=(-0.03, 1.03))
 
 
-def prediction_blocks(one: OnePrediction) -> Iterator[Block]:
+def prediction_blocks(one: OnePrediction) -> Iterator[ReportBlock]:
     parts = one.breakdown
     yield Heading("One prediction")
     yield Text(f"{one.workload}, {address_range(one.start, one.end)}, at {one.time_s:.1f} s.")

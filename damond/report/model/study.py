@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from damond.report.document import Block, Text
+from damond.report.document import ReportBlock, Text
 from damond.report.model.diagnostics import diagnostics_blocks
 from damond.report.model.errors import error_blocks
 from damond.report.model.explanation import dependence_blocks, importance_blocks, prediction_blocks
@@ -14,7 +14,7 @@ _WORTH_TRAINING = 0.01
 """In excess log loss."""
 
 
-def summary_blocks(found: Study) -> Iterator[Block]:
+def summary_blocks(found: Study) -> Iterator[ReportBlock]:
     """The report in three sentences."""
     if (auc := found.diagnostics.score.auc) is None:
         yield Text("All rows are of one class, so the model's ranking can't be judged.", "verdict")
@@ -34,7 +34,7 @@ def summary_blocks(found: Study) -> Iterator[Block]:
         yield Text("A quick model of these traces does not predict them clearly better.")
 
 
-def study_blocks(found: Study) -> Iterator[Block]:
+def study_blocks(found: Study) -> Iterator[ReportBlock]:
     yield from map(finding_text, found.repeats)
     if not found.held_out:
         yield Text("The model was trained on all of these rows, which flatters it.", "warning")

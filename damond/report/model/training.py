@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from damond.report.document import Block, Heading, Table, Text
+from damond.report.document import Heading, ReportBlock, Table, Text
 from damond.report.model.diagnostics import diagnostics_blocks
 from damond.report.model.errors import error_blocks
 from damond.report.model.explanation import dependence_blocks, importance_blocks
@@ -26,7 +26,9 @@ def finding_text(finding: Finding) -> Text:
     return Text(f"{finding.subject} {action}: {finding.reason}.", "warning")
 
 
-def detail_blocks(known: Validation, trained: Trained | None, horizon_s: float) -> Iterator[Block]:
+def detail_blocks(
+    known: Validation, trained: Trained | None, horizon_s: float
+) -> Iterator[ReportBlock]:
     yield from _leaks(known.leaks)
     yield from _folds(known, horizon_s)
     if known.tuning:
@@ -45,7 +47,7 @@ def detail_blocks(known: Validation, trained: Trained | None, horizon_s: float) 
 
 def ending_blocks(
     trained: Trained | None, folder: Path | None, simulator: bool
-) -> tuple[list[Block], list[Block]]:
+) -> tuple[list[ReportBlock], list[ReportBlock]]:
     """The comparison with the embedded model, and the verdict."""
     if not (trained and folder):
         return [], [Text("The test period was not used, and no model was written.", "verdict")]
@@ -53,7 +55,7 @@ def ending_blocks(
     return [*_comparison(verdict)], [*_verdict(verdict, folder.resolve(), simulator)]
 
 
-def _leaks(leaks: Leaks) -> Iterator[Block]:
+def _leaks(leaks: Leaks) -> Iterator[ReportBlock]:
     yield Heading("Leak check")
     yield from map(finding_text, leaks.findings)
     if not leaks.checked:
@@ -68,7 +70,7 @@ def _leaks(leaks: Leaks) -> Iterator[Block]:
         yield Text("On a very regular workload, honest features are this strong too.", "muted")
 
 
-def _folds(known: Validation, horizon_s: float) -> Iterator[Block]:
+def _folds(known: Validation, horizon_s: float) -> Iterator[ReportBlock]:
     yield Heading("Validation")
     simulated = f" Training adds {known.simulated_rows:,} simulated rows, which no score counts."
     yield Text(
@@ -103,7 +105,7 @@ def _tuning(tuning: Tuning) -> Text:
     )
 
 
-def _unseen(unseen: list[Unseen]) -> Iterator[Block]:
+def _unseen(unseen: list[Unseen]) -> Iterator[ReportBlock]:
     yield Heading("Leaving one workload out", 3)
     if not unseen:
         yield Text("This and the error analysis need a second workload, or the simulated rows.")
@@ -114,7 +116,7 @@ def _unseen(unseen: list[Unseen]) -> Iterator[Block]:
     )
 
 
-def _trial(trial: Trial) -> Iterator[Block]:
+def _trial(trial: Trial) -> Iterator[ReportBlock]:
     changes = [f"-{name}" for name in trial.dropped] + [f"+{name}" for name in trial.added]
     yield Heading(f"Change of features: {', '.join(changes) or 'none'}", 3)
     folds = zip(trial.before, trial.after, trial.gains, strict=True)
@@ -128,7 +130,7 @@ def _trial(trial: Trial) -> Iterator[Block]:
     yield Text(f"{_OUTCOMES[trial.outcome]}: the mean gain is {number(trial.mean_gain, '+z.4f')}.")
 
 
-def _comparison(verdict: Verdict) -> Iterator[Block]:
+def _comparison(verdict: Verdict) -> Iterator[ReportBlock]:
     yield Heading("The new model against the embedded one, on the test period")
     yield Text(
         "AUC is the chance that memory that was then needed scored above memory that was not. "
@@ -165,7 +167,7 @@ def _comparison(verdict: Verdict) -> Iterator[Block]:
     yield Table(["Check", "The new model"], checks, 2)
 
 
-def _verdict(verdict: Verdict, folder: Path, simulator: bool) -> Iterator[Block]:
+def _verdict(verdict: Verdict, folder: Path, simulator: bool) -> Iterator[ReportBlock]:
     if verdict.use == "embedded":
         yield Text(
             f"Keep the embedded model. The new one, in {folder}, is not clearly better.",

@@ -33,7 +33,7 @@ class Cells:
 
     @classmethod
     def of_keys(cls, spaces: Ints, start: Ints, end: Ints) -> Self:
-        """The reverse of `keys`."""
+        """The reverse of `keys`: `start` and `end` are keys, and `spaces` the sorted spaces."""
         base = start >> SPACE_SHIFT << SPACE_SHIFT
         pages = start - base, end - base
         return cls(spaces[start >> SPACE_SHIFT], *(page << PAGE_BITS for page in pages))
@@ -126,7 +126,7 @@ def to_keys(space: Ints, start: Ints, end: Ints) -> tuple[Ints, Ints]:
 
 
 def inherit(values: np.ndarray, origin: Ints, fill: float) -> np.ndarray:
-    """Carry per-cell values (cells on the last axis) over to a new layout; new cells get `fill`."""
+    """Carry values (cells on the last axis) over by `Cells.origins`; new cells get `fill`."""
     carried = np.full((*values.shape[:-1], len(origin)), fill, values.dtype)
     known = origin >= 0
     carried[..., known] = values[..., origin[known]]

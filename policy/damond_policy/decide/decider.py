@@ -48,7 +48,7 @@ def prefetch_threshold(threshold: float) -> float:
 
 
 def _leading(cells: Ints, size_bytes: Floats, budget_bytes: float) -> Ints:
-    """The first cells, up to and including the one that uses up the budget."""
+    """The first of these indexes of cells, up to and with the one that uses up the budget."""
     sizes = size_bytes[cells]
     return cells[: np.count_nonzero(sizes.cumsum() - sizes < budget_bytes)]
 

@@ -31,7 +31,7 @@ class SaveGoal(Stateful):
     far_from = per_cell("far_from", 1, np.float64)
 
     def update(self, prediction: Prediction, size_bytes: Floats) -> None:
-        """Note for each cell the lowest threshold at which it would be far now."""
+        """Note the lowest threshold at which each cell, of `size_bytes` in use, would be far."""
         history, elapsed_s = prediction.history, prediction.observation.covered_s
         due = prediction.return_s <= (LEAD_TICKS + 1) * history.tick_s
         back_below = prediction.chance / HYSTERESIS * (due | (prediction.return_s >= NEVER_S))

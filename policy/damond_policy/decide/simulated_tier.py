@@ -29,7 +29,7 @@ class SimulatedTier(Stateful):
         return Feedback(own - far_share, far_share, returned, stall_s)
 
     def refault(self, accesses: Floats) -> None:
-        """Bring back the cells that were used. `far` is a new array, so the last may be kept."""
+        """Bring back the cells whose counts show a use. The old `far` is left as it was."""
         self.far = self.far & ~(accesses >= MIN_BURST)
 
     def move(self, pageout: Ints, prefetch: Ints) -> None:

@@ -86,7 +86,7 @@ class StallBudget(Stateful):
     def threshold(self, prediction: Prediction, share: float) -> Floats:
         """The risk below which each cell is paged out."""
         level = max(self.credit_s, 0) / (share * _MAX_CREDIT_S)
-        blameless = _timed(prediction) | (prediction.history.burst_s == LONG_AGO_S)
+        blameless: Bools = _timed(prediction) | (prediction.history.burst_s == LONG_AGO_S)
         return np.maximum(STRICTEST * math.pow(LOOSEST / STRICTEST, level), BLAMELESS * blameless)
 
     def _foreseen(self, prediction: Prediction, share: float) -> Bools:

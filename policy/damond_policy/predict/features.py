@@ -261,7 +261,7 @@ class Features:
             self._past[column] = compute(self._view)
 
     def rows(self, horizon_s: float | Floats, cells: Ints | None = None) -> Floats:
-        """A float32 row for each of `cells` (default: all), for one horizon or one per row."""
+        """A float32 row for each index in `cells` (default: all), for one horizon or one each."""
         columns = self._past.copy() if cells is None else self._past.take(cells, axis=1)
         outlook = Outlook(self._view, slice(None) if cells is None else cells, horizon_s)
         for column, compute in _OF_OUTLOOK if columns.size else ():

@@ -36,7 +36,7 @@ class History(Stateful):
 
     Bursts are followed twice: those of the cell, and those of its group. The group's are blind to
     a lone stray access, and show a burst that sampling missed in the cell itself. Arrays that cover
-    both hold all the cells and then all the groups.
+    both hold all the cells and then all the groups. `cells` and `fired` are indexes of cells.
     """
 
     cells = Cells.uniform(0)
@@ -64,7 +64,7 @@ class History(Stateful):
     fading_time_s = per_cell("fading_time_s", 0, np.float32)
 
     def observe(self, observation: Observation) -> Ints | None:
-        """Take in one tick. If the layout changed, returns where each cell came from."""
+        """Take in one tick. If the layout changed, returns `Cells.origins`."""
         origin = self._follow(observation.cells)
         now_s, covered_s = observation.time_s, observation.covered_s
         if now_s - self.time_s > covered_s + 0.5 * self.tick_s:
@@ -100,7 +100,8 @@ class History(Stateful):
 
         `watched_s` is what each cell's was when the span began.
         """
-        return self.watched_s[cells] - watched_s >= _MIN_WATCHED_SHARE * span_s
+        enough: Bools = self.watched_s[cells] - watched_s >= _MIN_WATCHED_SHARE * span_s
+        return enough
 
     def _follow(self, cells: Cells) -> Ints | None:
         if cells is self.cells:

@@ -5,6 +5,8 @@ rhythm explains. A new stray is tried against the older ones, and the period tha
 up takes the weakest slot. A slot's *evidence* is the log-odds that it is a rhythm and not chance.
 Because explained bursts stay out of the list, an hourly job is found beneath one that runs every
 few seconds. Work is done only for the cells that begin a burst or miss one.
+
+`cells` and `fired` are indexes of cells, `slots` pairs each with a slot, and a rate is per second.
 """
 
 import numpy as np
@@ -12,29 +14,53 @@ import numpy as np
 from damond_policy.arrays import Bools, Floats, Ints, where
 from damond_policy.stateful import Stateful, per_cell
 
-SLOTS = 3
-STRAYS = 12
-LONG_AGO_S = -1e9
-NEVER_S = 1e6
-"""Stands for a time that isn't expected to come."""
+SLOTS, STRAYS = 3, 12  # For each cell: they bound its memory and the cost of a search.
+LONG_AGO_S = -1e9  # Stands for an event that never happened,
+NEVER_S = 1e6  # and for a time that isn't expected to come.
 
-ESTABLISHED = 2.0
-_DROPPED, _MAX_EVIDENCE = -3.0, 9.0
-_FIRST_GAP_EVIDENCE = -0.5
-_MULTIPLES = np.array([2, 3, 4], np.float32)[:, None, None]
-_RANK_PENALTY = np.log(np.arange(1, STRAYS + 1, dtype=np.float32))[:, None]
-_MISS_CHANCE = 0.2
+# Evidence, in log-odds.
+ESTABLISHED = 2.0  # From here on, a slot explains its bursts.
+_DROPPED, _MAX_EVIDENCE = -3.0, 9.0  # The cap lets a few misses end even an old rhythm.
+_FIRST_GAP_EVIDENCE = -0.5  # One gap alone is likelier chance,
+_RANK_PENALTY = np.log(np.arange(1, STRAYS + 1, dtype=np.float32))[:, None]  # more so a long one.
+_MAX_GUESS_EVIDENCE = 0.9 * ESTABLISHED  # The best of many guesses has to predict a burst first.
+_MISS_CHANCE = 0.2  # Sampling may not see a burst that came.
+_T_PEAK = 0.37  # The peak density of Student's t with 3 degrees, whose tails forgive an outlier.
+_MISS_CEILING = 1.1  # Less the hit share, the odds of a miss. Over 1, so that none is fatal.
+_PRIOR_STRAY_GAP_S = 900  # One more stray in this time keeps a clean cell from proving too much.
+PRIOR_WATCH_S = 10  # Added to the time watched, so that a young cell's rates stay low.
+
+# Timing. Jitter is the scale of a burst's error, in seconds.
+_FIRST_JITTER_TICKS, _FIRST_JITTER_PERIODS = 0.6, 0.015  # Ticks round times, and timers drift.
+_MIN_JITTER_TICKS = 0.5  # No burst is timed better than its tick.
+_JITTER_PER_ERROR = 1.4  # Averaging logs runs low, so each error is scaled up.
+_LOGISTIC_PER_JITTER = 0.7  # The scale of the logistic curve that stands in for the t's.
+_WINDOW_JITTERS, _WINDOW_PERIODS = 4, 0.3  # On time is within both, so windows never overlap.
+_MAX_CHANCE_BEATS = 0.25  # Other rhythms' bursts in half a window, past which a hit says nothing.
+
+# Learning: shares of an error that one burst corrects, and the share of bursts that come.
+_MIN_GAIN = 0.15  # The first hits say most about the period; later ones still follow drift.
+_JITTER_GAIN = 1.4  # Times the period's, as jitter begins as a mere guess.
+_PHASE_KEPT = 0.3  # One late burst doesn't move the schedule all the way.
+_FIRST_HIT_SHARE, _MAX_HIT_SHARE = 0.85, 0.99  # No rhythm is ever certain.
+_HIT_GAIN, _KEPT_PER_MISS = 0.15, 0.88  # The hit share remembers about eight bursts.
+
+# Searching, and dropping echoes: slots whose period is a multiple of another's.
+_MAX_MULTIPLE = 4  # In periods. Further off, the strays on record run out.
+_MULTIPLES = np.arange(2, _MAX_MULTIPLE + 1, dtype=np.float32)[:, None, None]
+_JITTER_GROWTH = 0.7  # A power of the multiple, between a random walk's and a wrong period's.
+_SAME_JITTERS = 3  # Gaps this close are taken for the same.
+_JUST_CREDITED_PERIODS = 0.2  # A slot whose period began this close to now took this burst.
+_MIN_PERIOD_TICKS = 4  # Faster bursts run into each other.
+_ECHO_PERIODS, _ECHO_S = 0.02, 1  # How far off a multiple may be, for drift and for rounding.
+_ECHO_HIT_SHARE = 0.2  # A multiple that hits this much more often is a rhythm of its own.
 
 
 def _likelihood(error_s: Floats, jitter_s: Floats, stray_rate: Floats) -> Floats:
     """The log of how much likelier a burst this far off time is under a rhythm than by chance."""
-    density = 0.37 / jitter_s / (1 + (error_s / jitter_s) ** 2 / 3) ** 2  # Student's t, 3 degrees
+    density = _T_PEAK / jitter_s / (1 + (error_s / jitter_s) ** 2 / 3) ** 2
     ratio: Floats = np.log(_MISS_CHANCE + (1 - _MISS_CHANCE) * density / stray_rate)
     return ratio
-
-
-def _first_jitter_s(period_s: Floats, tick_s: float) -> Floats:
-    return 0.6 * tick_s + 0.015 * period_s
 
 
 def _sigmoid(x: Floats) -> Floats:
@@ -65,8 +91,7 @@ class Rhythms(Stateful):
         """Take the cells that begin a burst now; `watched_s` is how long each has been watched."""
         self._pass_missed(now_s, penalize=True)
         if len(fired):
-            # One more stray per quarter of an hour keeps a clean cell from proving too much.
-            rate = self.stray_rate(now_s, fired, watched_s) + 1 / (900 + watched_s)
+            rate = self.stray_rate(now_s, fired, watched_s) + 1 / (_PRIOR_STRAY_GAP_S + watched_s)
             stray = ~self._match(now_s, tick_s, fired, rate)
             if stray.any():
                 self._search(now_s, tick_s, fired[stray], rate[stray])
@@ -78,12 +103,13 @@ class Rhythms(Stateful):
     def stray_rate(self, now_s: float, cells: Ints | slice, watched_s: Floats) -> Floats:
         """Unexplained bursts per second."""
         span_s = np.minimum(now_s - self.stray_s[-1, cells], watched_s)
-        rate: Floats = self.stray_count[cells] / (span_s + 10)
+        rate: Floats = self.stray_count[cells] / (span_s + PRIOR_WATCH_S)
         return rate
 
     def chances(self, until_s: Floats, cells: Ints | slice, horizon_s: Floats | float) -> Floats:
         """Per slot, the chance that its burst comes within the horizon, if it has not yet."""
-        scale, confidence = 0.7 * self.jitter_s[:, cells], self.confidence[:, cells]
+        scale = _LOGISTIC_PER_JITTER * self.jitter_s[:, cells]
+        confidence = self.confidence[:, cells]
         passed = confidence * _sigmoid(-until_s / scale)
         within = confidence * _sigmoid((horizon_s - until_s) / scale)
         chances: Floats = (within - passed) / (1 - passed)
@@ -95,7 +121,8 @@ class Rhythms(Stateful):
         self.confidence[slots] = _sigmoid(self.evidence[slots]) * self.hit_share[slots]
 
     def _tolerance_s(self, slots: tuple[Ints | slice, Ints]) -> Floats:
-        tolerance_s: Floats = np.minimum(4 * self.jitter_s[slots], 0.3 * self.period_s[slots])
+        jitter_s, period_s = self.jitter_s[slots], self.period_s[slots]
+        tolerance_s: Floats = np.minimum(_WINDOW_JITTERS * jitter_s, _WINDOW_PERIODS * period_s)
         return tolerance_s
 
     def _drop(self, slots: tuple[Ints, Ints]) -> None:
@@ -110,10 +137,9 @@ class Rhythms(Stateful):
         if penalize:
             self.misses_in_a_row[late] += 1
             # Sampling often misses some cells' bursts; there, one more miss says little.
-            self.evidence[late] += np.log(1.1 - self.hit_share[late]) * np.sqrt(
-                self.misses_in_a_row[late]
-            )
-            self.hit_share[late] *= 0.88
+            penalty = np.log(_MISS_CEILING - self.hit_share[late])
+            self.evidence[late] += penalty * np.sqrt(self.misses_in_a_row[late])
+            self.hit_share[late] *= _KEPT_PER_MISS
         period_s = self.period_s[late]
         periods = np.ceil((now_s - self.missed_after_s[late]) / period_s)
         self._schedule(late, self.due_s[late] + periods * period_s)
@@ -131,7 +157,7 @@ class Rhythms(Stateful):
         # A window so wide that one often would is kept open for a burst of its own.
         beats = (self.evidence[:, fired] >= ESTABLISHED) / np.maximum(self.period_s[:, fired], 1)
         others_due = (beats * on_time).sum(axis=0) - beats * on_time
-        on_time &= tolerance_s * others_due < 0.25
+        on_time &= tolerance_s * others_due < _MAX_CHANCE_BEATS
         slot, row = np.nonzero(on_time)
         if not len(row):
             return explained
@@ -140,15 +166,14 @@ class Rhythms(Stateful):
         chance_rate = (rate + beats.sum(axis=0))[row] - beats[slot, row]
         evidence = np.minimum(before + _likelihood(error_s, jitter_s, chance_rate), _MAX_EVIDENCE)
         hits = self.hits[hit] + 1
-        # The first hits say most about period and jitter; later ones follow drift.
-        gain = np.maximum(1 / (hits + 1), 0.15)
+        gain = np.maximum(1 / (hits + 1), _MIN_GAIN)
         period_s = self.period_s[hit] + gain * error_s / (1 + self.misses_in_a_row[hit])
-        seen_jitter_s = np.hypot(1.4 * error_s, 0.5 * tick_s)
-        self.jitter_s[hit] = jitter_s * (seen_jitter_s / jitter_s) ** (1.4 * gain)
+        seen_jitter_s = np.hypot(_JITTER_PER_ERROR * error_s, _MIN_JITTER_TICKS * tick_s)
+        self.jitter_s[hit] = jitter_s * (seen_jitter_s / jitter_s) ** (_JITTER_GAIN * gain)
         self.evidence[hit], self.hits[hit], self.period_s[hit] = evidence, hits, period_s
-        self.hit_share[hit] += 0.15 * (0.99 - self.hit_share[hit])
+        self.hit_share[hit] += _HIT_GAIN * (_MAX_HIT_SHARE - self.hit_share[hit])
         self.misses_in_a_row[hit] = 0
-        self._schedule(hit, now_s - 0.3 * error_s + period_s)
+        self._schedule(hit, now_s - _PHASE_KEPT * error_s + period_s)
         established = evidence >= ESTABLISHED
         explained[row[established]] = True
         new = established & (before < ESTABLISHED)
@@ -167,10 +192,10 @@ class Rhythms(Stateful):
         times = np.rint(period_s / np.maximum(period_s[:, None], 1))
         off_s = np.abs(period_s - times * period_s[:, None])
         echoes = (times > 1) | ((times == 1) & (slots > slots[:, None]))
-        echoes &= hit & hit[:, None] & (times <= 4) & (off_s < 0.02 * period_s + 1)
-        echoes &= (evidence[:, None] >= np.minimum(evidence, ESTABLISHED)) & (
-            hit_share[:, None] > hit_share - 0.2
-        )
+        echoes &= hit & hit[:, None] & (times <= _MAX_MULTIPLE)
+        echoes &= off_s < _ECHO_PERIODS * period_s + _ECHO_S
+        echoes &= evidence[:, None] >= np.minimum(evidence, ESTABLISHED)
+        echoes &= hit_share[:, None] > hit_share - _ECHO_HIT_SHARE
         slot, row = np.nonzero(echoes.any(axis=0))
         self._drop((slot, cells[row]))
 
@@ -191,23 +216,23 @@ class Rhythms(Stateful):
         self.stray_count[cells] = np.minimum(self.stray_count[cells] + 1, STRAYS)
 
         real = age_s < NEVER_S
-        jitter_s = _first_jitter_s(age_s, tick_s)
-        beats_s = _MULTIPLES * age_s
+        jitter_s = _FIRST_JITTER_TICKS * tick_s + _FIRST_JITTER_PERIODS * age_s
+        beats_s, spread_s = _MULTIPLES * age_s, jitter_s * _MULTIPLES**_JITTER_GROWTH
         error_s = np.abs(beats_s - age_s[:, None, None]).min(axis=0)
-        support = _likelihood(error_s, jitter_s * _MULTIPLES**0.7, rate.astype(np.float32))
-        on_record = beats_s <= (age_s * real).max(axis=0) + 3 * jitter_s
+        support = _likelihood(error_s, spread_s, rate.astype(np.float32))
+        on_record = beats_s <= (age_s * real).max(axis=0) + _SAME_JITTERS * jitter_s
         evidence = _FIRST_GAP_EVIDENCE - _RANK_PENALTY + (support * on_record).sum(axis=0)
         # A period that a slot has just been credited for needs no second slot.
         period_s = self.period_s[:, None, cells]
-        held = np.abs(self.due_s[:, None, cells] - now_s - period_s) <= 0.2 * period_s
-        held = (held & (np.abs(period_s - age_s) <= 3 * jitter_s)).any(axis=0)
-        evidence = np.where(real & ~held & (age_s >= 4 * tick_s), evidence, -np.inf)
+        began_s = self.due_s[:, None, cells] - now_s - period_s
+        held = np.abs(began_s) <= _JUST_CREDITED_PERIODS * period_s
+        held = (held & (np.abs(period_s - age_s) <= _SAME_JITTERS * jitter_s)).any(axis=0)
+        evidence = np.where(real & ~held & (age_s >= _MIN_PERIOD_TICKS * tick_s), evidence, -np.inf)
 
         best, weakest = evidence.argmax(axis=0), self.evidence[:, cells].argmin(axis=0)
         rows = where(evidence.max(axis=0) > self.evidence[weakest, cells])
         best, new = best[rows], (weakest[rows], cells[rows])
         self.period_s[new], self.jitter_s[new] = age_s[best, rows], jitter_s[best, rows]
-        # Short of established: the best of many guesses has to predict a burst first.
-        self.evidence[new] = np.minimum(evidence[best, rows], 0.9 * ESTABLISHED)
-        self.hit_share[new], self.hits[new], self.misses_in_a_row[new] = 0.85, 0, 0
+        self.evidence[new] = np.minimum(evidence[best, rows], _MAX_GUESS_EVIDENCE)
+        self.hit_share[new], self.hits[new], self.misses_in_a_row[new] = _FIRST_HIT_SHARE, 0, 0
         self._schedule(new, now_s + self.period_s[new])

@@ -6,10 +6,18 @@ import numpy as np
 
 from damond_policy.arrays import Floats, Ints, where
 from damond_policy.predict.history import GROUP_REACH, History
-from damond_policy.predict.rhythm import LONG_AGO_S, NEVER_S
+from damond_policy.predict.rhythm import LONG_AGO_S, NEVER_S, PRIOR_WATCH_S
 
-_CREDIBLE = 0.25
-"""A rhythm with less confidence than this doesn't set `until_next`."""
+_CREDIBLE = 0.25  # A rhythm with less confidence than this doesn't set `until_next`.
+_STOPPED_ODDS = 0.03  # That a cell's use has ended, before any silence is counted.
+_LASTING, _FADING = 0.05, 0.95  # Shares of an old rate. Some lasts, since use may resume.
+_MAX_SILENCE = 20  # In bursts. More changes nothing, and would overflow.
+_OWN_WEIGHT, _NEIGHBORS_WEIGHT = 0.65, 0.35  # Shares: a cell has few strays of its own to go by.
+_PRIOR_STRAYS = 0.1  # In bursts, so that a cell that was barely watched isn't sure to be cold.
+_PRIOR_JOINED, _PRIOR_GROUP = 0.3, 0.5  # In bursts: until more is known, a cell mostly joins.
+_PRIOR_USE_S = 1  # Added to the time watched, which is 0 for a new cell.
+_MIN_SPREAD_S, _MIN_SPREAD_GAPS = 1, 0.05  # Even equal gaps vary by a tick, and by drift.
+_SWEEP_LATE_TICKS = 3  # A scan that is later than this has stopped.
 
 
 class View:
@@ -60,26 +68,29 @@ class View:
     @cached_property
     def persistence(self) -> Floats:
         """The chance that old rates still hold. A silence that they can't explain says not."""
-        chance: Floats = 0.05 + 0.95 / (1 + 0.03 * np.exp(np.minimum(self.silence, 20)))
+        odds = _STOPPED_ODDS * np.exp(np.minimum(self.silence, _MAX_SILENCE))
+        chance: Floats = _LASTING + _FADING / (1 + odds)
         return chance
 
     @cached_property
     def pooled_stray_rate(self) -> Floats:
-        """A cell has few strays to go by, so its neighbours' count too, and so does ignorance."""
-        unknown = 0.1 / (self.history.watched_s + 10)
-        pooled = 0.65 * self.stray_rate[0] + 0.35 * self.neighbors_stray_rate
+        """Per second, from the cell's strays, its neighbours' and ignorance."""
+        unknown = _PRIOR_STRAYS / (self.history.watched_s + PRIOR_WATCH_S)
+        pooled = _OWN_WEIGHT * self.stray_rate[0] + _NEIGHBORS_WEIGHT * self.neighbors_stray_rate
         rate: Floats = pooled * self.persistence + unknown
         return rate
 
     @cached_property
     def joins_share(self) -> Floats:
         """How often a cell takes part in its group's bursts."""
-        share: Floats = (self.history.joined_bursts + 0.3) / (self.history.group_bursts + 0.5)
+        joined, group = self.history.joined_bursts, self.history.group_bursts
+        share: Floats = (joined + _PRIOR_JOINED) / (group + _PRIOR_GROUP)
         return np.minimum(share, 1)
 
     @cached_property
     def use_rate(self) -> Floats:
-        rate: Floats = self.persistence * self.history.fading_use / (self.history.fading_time_s + 1)
+        watched_s = self.history.fading_time_s + _PRIOR_USE_S
+        rate: Floats = self.persistence * self.history.fading_use / watched_s
         return rate
 
     @cached_property
@@ -94,7 +105,7 @@ class View:
 
 
 class Outlook:
-    """Some cells of a view, looking one horizon ahead."""
+    """Some cells of a view, by index, looking ahead. Rates and times cover all the view's."""
 
     def __init__(self, view: View, cells: Ints | slice, horizon_s: float | Floats) -> None:
         self.view, self.history, self.cells, self.horizon_s = view, view.history, cells, horizon_s
@@ -127,13 +138,12 @@ class Outlook:
     def gap_due(self) -> Floats:
         median_s = self.history.gap_median_s[self.cells]
         ahead_s = self.view.since_burst_s[self.cells] + self.horizon_s - median_s
-        due = ahead_s / (self.history.gap_spread_s[self.cells] + 1 + 0.05 * median_s)
-        known: Floats = np.where(median_s > 0, due, -NEVER_S)
-        return known
+        spread_s = self.history.gap_spread_s[self.cells] + _MIN_SPREAD_S
+        due: Floats = ahead_s / (spread_s + _MIN_SPREAD_GAPS * median_s)
+        return np.where(median_s > 0, due, -NEVER_S)
 
     def sweep_due(self) -> Floats:
         until_s = self.history.sweep_due_s[self.cells] - self.history.time_s
-        due: Floats = np.where(
-            until_s > -3 * self.history.tick_s, until_s / self.horizon_s, NEVER_S
-        )
+        coming = until_s > -_SWEEP_LATE_TICKS * self.history.tick_s
+        due: Floats = np.where(coming, until_s / self.horizon_s, NEVER_S)
         return due

@@ -21,7 +21,7 @@ class Windows(Stateful):
     sums = per_cell("sums", 0, np.int16, len(LENGTHS), 3)
 
     def push(self, accesses: Floats, active: Bools, seen: Bools) -> None:
-        """Add one tick. `accesses` is zero where the cell wasn't seen."""
+        """Add one tick. Each has a value for each cell, and `accesses` is 0 for an unseen one."""
         self.sums -= self.ring.take((self.ticks - _LENGTHS) % RING, axis=0)
         newest = self.ring[self.ticks % RING]
         newest[_AMOUNT] = np.minimum(accesses * STEPS + 0.5, 255)

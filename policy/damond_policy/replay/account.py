@@ -8,7 +8,7 @@ import numpy as np
 from damond_policy.arrays import Floats
 from damond_policy.observation import Observation
 from damond_policy.plan import Plan
-from damond_policy.replay.blocks import Block, Blocks, Future
+from damond_policy.replay.blocks import Future, TickBlock, TickBlocks
 from damond_policy.replay.ledger import Ledger, row_type
 from damond_policy.replay.picture import Picture
 
@@ -24,7 +24,7 @@ class Account:
     """
 
     def __init__(self, planners: int, horizon_s: float, picture: Picture | None = None) -> None:
-        self._blocks, self._ledger = Blocks(planners, horizon_s), Ledger(planners, horizon_s)
+        self._blocks, self._ledger = TickBlocks(planners, horizon_s), Ledger(planners, horizon_s)
         self._type, self._picture = row_type(planners), picture
         self._total: Floats = np.zeros(1, self._type).view(float)
         self._watched_s = 0.0
@@ -45,7 +45,7 @@ class Account:
         scored: Floats = self._total - self._marks[0][1]
         return scored.view(self._type).reshape(())
 
-    def _enter(self, blocks: Iterable[tuple[Block, Future]]) -> None:
+    def _enter(self, blocks: Iterable[tuple[TickBlock, Future]]) -> None:
         for block, future in blocks:
             rows, moves = self._ledger.enter(block, future)
             if self._picture:

@@ -21,7 +21,7 @@ _MAX_HELD_TICKS = 4096
 
 
 @dataclass
-class Block:
+class TickBlock:
     """Ticks that share a layout. Tables have a row for each tick and a column for each cell."""
 
     cells: Cells
@@ -48,7 +48,7 @@ class Block:
         quiet_s: Floats = np.minimum.accumulate(stop_s[::-1])[::-1] - clock_s
         return quiet_s
 
-    def backwards(self, values: Floats, before: Block, fill: float) -> Floats:
+    def backwards(self, values: Floats, before: TickBlock, fill: float) -> Floats:
         """Per-cell values in the layout of the block before: the least of each cell's heirs."""
         if self.origin is None:
             return values
@@ -66,7 +66,7 @@ class Future:
     used_next: Bools
 
 
-class Blocks:
+class TickBlocks:
     """Takes one source's ticks with their plans, and gives blocks with their futures."""
 
     def __init__(self, planners: int, horizon_s: float) -> None:
@@ -77,9 +77,9 @@ class Blocks:
         self._tiers = [SimulatedTier() for _ in range(planners)]
         self._ticks: list[tuple[float, float, Floats, list[Bools], tuple[float, float]]] = []
         # Each block, with how long its cells stay unused from its start: infinite if throughout.
-        self._held = deque[tuple[Block, Floats]]()
+        self._held = deque[tuple[TickBlock, Floats]]()
 
-    def add(self, seen: Observation, plans: Sequence[Plan]) -> Iterator[tuple[Block, Future]]:
+    def add(self, seen: Observation, plans: Sequence[Plan]) -> Iterator[tuple[TickBlock, Future]]:
         """Note a tick, and give the blocks whose futures are now known."""
         cells = self._first.cells
         if seen.cells is not cells or seen.own_share is not self._first.own_share:
@@ -101,19 +101,19 @@ class Blocks:
         if len(self._ticks) >= min(BLOCK_TICKS, BLOCK_VALUES / max(len(seen.cells), 1)):
             yield from self._close()
 
-    def finish(self) -> Iterator[tuple[Block, Future]]:
+    def finish(self) -> Iterator[tuple[TickBlock, Future]]:
         """The blocks that are left."""
         yield from self._close()
         while self._held:
             yield self._release()
 
-    def _close(self) -> Iterator[tuple[Block, Future]]:
+    def _close(self) -> Iterator[tuple[TickBlock, Future]]:
         if not self._ticks:
             return
         time_s, covered_s, accesses, far, live = map(np.array, zip(*self._ticks, strict=True))
         far = far.swapaxes(0, 1)
         layout = self._first.cells, self._origin, self._first.own_bytes
-        block = Block(*layout, time_s, covered_s, accesses, far, live)
+        block = TickBlock(*layout, time_s, covered_s, accesses, far, live)
         self._ticks, self._origin = [], None
         quiet = accesses < MIN_BURST
         start_s = np.append(0, covered_s.cumsum())[quiet.argmin(axis=0)]
@@ -126,7 +126,7 @@ class Blocks:
         covered_s = np.concatenate([[], *later])
         return bool(covered_s.sum() >= self._horizon_s or len(covered_s) > _MAX_HELD_TICKS)
 
-    def _release(self) -> tuple[Block, Future]:
+    def _release(self) -> tuple[TickBlock, Future]:
         held = list(self._held)
         first, _ = self._held.popleft()
         beyond_s: Floats = np.zeros(len(held[-1][0].cells))

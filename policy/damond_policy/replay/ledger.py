@@ -11,7 +11,7 @@ import numpy as np
 from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.decide.simulated_tier import returned_share
 from damond_policy.observation import MIN_BURST
-from damond_policy.replay.blocks import Block, Future
+from damond_policy.replay.blocks import Future, TickBlock
 from damond_policy.stateful import Stateful, per_cell
 
 RECLAIM_AGE_S = 120.0
@@ -61,7 +61,7 @@ class Moves:
 class _Tables:
     """The terms that all policies share."""
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: TickBlock) -> None:
         self.size = block.own_bytes.astype(float)
         self.seen = ~np.isnan(block.accesses)
         self.seen_s = self.seen * block.covered_s[:, None]
@@ -117,7 +117,7 @@ class Ledger(Stateful):
         self._row_type, self._horizon_s = row_type(planners), horizon_s
         self.far, self.untouched_bytes = np.zeros((planners, 0), bool), 0
 
-    def enter(self, block: Block, future: Future) -> tuple[np.ndarray, Moves]:
+    def enter(self, block: TickBlock, future: Future) -> tuple[np.ndarray, Moves]:
         """A block's rows, of `row_type`, and the moves of the first planner."""
         if block.origin is not None:
             self.regrid(block.origin)

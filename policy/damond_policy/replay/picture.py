@@ -7,7 +7,7 @@ import numpy as np
 from damond_policy.arrays import Floats, Ints
 from damond_policy.cells import Cells, inherit
 from damond_policy.observation import MIN_BURST
-from damond_policy.replay.blocks import Block
+from damond_policy.replay.blocks import TickBlock
 from damond_policy.replay.ledger import Moves
 
 MAX_BANDS, MAX_COLUMNS = 256, 960
@@ -57,7 +57,7 @@ class Picture:
         self._end_s = 0.0
         self._row_type = np.dtype(float)
 
-    def add(self, block: Block, rows: np.ndarray, moves: Moves) -> None:
+    def add(self, block: TickBlock, rows: np.ndarray, moves: Moves) -> None:
         """Draw a block with the ledger's rows and damond's moves."""
         if block.cells is not self._cells:
             self._cells = block.cells

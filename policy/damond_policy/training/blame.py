@@ -14,7 +14,7 @@ from damond_policy.training.behaviour import BEHAVIOURS
 from damond_policy.training.scores import Score, losses, score
 from damond_policy.training.splits import blocks
 from damond_policy.training.validation import Recipe, cross_predict
-from damond_policy.training.workloads import Sample
+from damond_policy.training.workloads import WorkloadRows
 
 WORST_CELLS = 10
 _ADDRESS_RANGES = 8
@@ -70,16 +70,16 @@ class Blame:
     clues: list[Clue]
 
 
-def reference_predictions(rows: Sample, horizon_s: float, seed: int) -> Floats:
+def reference_predictions(rows: WorkloadRows, horizon_s: float, seed: int) -> Floats:
     """For each row, `p_hot` from a model trained on the other stretches of the same traces."""
     return cross_predict(Recipe(seed=seed), rows, blocks(rows, horizon_s, _REFERENCE_BLOCKS)).p_hot
 
 
 def blame(
-    rows: Sample,
+    rows: WorkloadRows,
     p_hot: Floats,
     p_reference: Floats,
-    contributions: Callable[[Sample], Floats],
+    contributions: Callable[[WorkloadRows], Floats],
     names: Sequence[str],
     split_s: float | None = None,
 ) -> Blame | None:
@@ -109,7 +109,7 @@ def blame(
 
 
 def _slices(
-    rows: Sample, names: Sequence[str], split_s: float | None
+    rows: WorkloadRows, names: Sequence[str], split_s: float | None
 ) -> Iterator[tuple[str, str, Bools]]:
     for index, behaviour in enumerate(BEHAVIOURS):
         yield "behaviour", behaviour, rows.behaviour == index
@@ -134,7 +134,7 @@ def _slices(
 
 
 def _worst_cells(
-    rows: Sample, loss: Floats, excess: Floats, names: Sequence[str]
+    rows: WorkloadRows, loss: Floats, excess: Floats, names: Sequence[str]
 ) -> tuple[list[CellLoss], list[CellLoss]]:
     keys = np.column_stack([rows.workload, rows.space, rows.start, rows.end])
     cells, cell, counts = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
@@ -154,7 +154,9 @@ def _worst_cells(
     return worst(loss), worst(excess)
 
 
-def _clues(rows: Sample, inside: Bools, contributions: Callable[[Sample], Floats]) -> list[Clue]:
+def _clues(
+    rows: WorkloadRows, inside: Bools, contributions: Callable[[WorkloadRows], Floats]
+) -> list[Clue]:
     parts = rows[inside], rows[~inside]
     shaps = [contributions(part.at_most(_SHAP_ROWS)).mean(axis=0) for part in parts]
     medians = [np.median(part.features, axis=0) for part in parts]

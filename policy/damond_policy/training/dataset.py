@@ -17,7 +17,7 @@ _MIN_TICK_SHARE = 0.03
 
 
 @dataclass(frozen=True)
-class Rows:
+class LabelledRows:
     """Feature rows, with where they came from and what happened next."""
 
     features: Floats
@@ -52,7 +52,7 @@ class Rows:
         return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))
 
     @classmethod
-    def join(cls, parts: Sequence[Rows]) -> Self:
+    def join(cls, parts: Sequence[LabelledRows]) -> Self:
         """The rows of one or more parts, in order."""
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
@@ -106,11 +106,11 @@ class Sampler:
             self._share /= 2
             self._keep(self._rng.random(self._count) < 0.5)
 
-    def rows(self) -> Rows:
+    def rows(self) -> LabelledRows:
         """Up to `max_rows` rows in time order: those whose whole horizon has been watched."""
-        return Rows(**self._columns(Rows))
+        return LabelledRows(**self._columns(LabelledRows))
 
-    def _columns(self, kind: type[Rows]) -> dict[str, np.ndarray]:
+    def _columns(self, kind: type[LabelledRows]) -> dict[str, np.ndarray]:
         """The fields of `kind` that the table holds, and the label."""
         table = self._table
         usable = np.flatnonzero(table["watched"][: self._count])
@@ -171,7 +171,7 @@ class Sampler:
             self._waiting = self._waiting[recent]
 
     def _follow(self, origin: Ints) -> None:
-        """Point pending rows at their cells' heirs. Rows of cells that are gone stay unlabelled."""
+        """Point pending rows at their cells' heirs, by `Cells.origins`, or else drop them."""
         cell = self._table["cell"]
         pending = np.union1d(self._waiting, self._open)
         heir = np.full(max(origin.max(initial=0), cell[pending].max(initial=0)) + 1, -1)
@@ -196,7 +196,7 @@ def sample(
     seed: int = 0,
     horizon_s: float | None = None,
     share: float = 1,
-) -> Rows:
+) -> LabelledRows:
     """Labelled rows from one target's observations; see `Sampler`."""
     sampler = Sampler(max_rows, seed, horizon_s, share)
     for observation in observations:

@@ -8,7 +8,7 @@ from sklearn import metrics
 from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.predict.features import COLUMN
 from damond_policy.predict.rhythm import NEVER_S
-from damond_policy.training.dataset import Rows
+from damond_policy.training.dataset import LabelledRows
 from damond_policy.training.scores import Score, has_both_classes, score
 
 THRESHOLD = 0.5
@@ -82,7 +82,7 @@ class Diagnostics:
     until_next: Timing | None
 
 
-def diagnose(rows: Rows, p_hot: Floats) -> Diagnostics:
+def diagnose(rows: LabelledRows, p_hot: Floats) -> Diagnostics:
     """Judge `p_hot` on `rows`, of which there is at least one."""
     hot, said, labels = rows.hot, p_hot >= THRESHOLD, [False, True]
     confusion = metrics.confusion_matrix(hot, said, labels=labels)

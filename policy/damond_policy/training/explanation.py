@@ -14,7 +14,7 @@ from damond_policy.predict.analysis.points import in_probability
 from damond_policy.predict.analysis.stored import DIAGNOSTICS_FILE, EXPLANATION_FILE, store
 from damond_policy.predict.features import COLUMN, FEATURES
 from damond_policy.predict.model import Model
-from damond_policy.training.dataset import Rows
+from damond_policy.training.dataset import LabelledRows
 from damond_policy.training.diagnostics import diagnose
 from damond_policy.training.scores import auc
 
@@ -78,7 +78,9 @@ class Breakdown:
     margin: float
 
 
-def explain(model: Model, rows: Rows, features: Sequence[str] = (), seed: int = 0) -> Explanation:
+def explain(
+    model: Model, rows: LabelledRows, features: Sequence[str] = (), seed: int = 0
+) -> Explanation:
     """Explain `model` on held-out rows, with curves for `features` or else for the top ten."""
     rows = rows.at_most(MAX_ROWS, seed)
     shap = np.abs(model.contributions(rows.at_most(SHAP_ROWS, seed).features)).mean(axis=0)
@@ -112,7 +114,7 @@ def explain(model: Model, rows: Rows, features: Sequence[str] = (), seed: int = 
     return Explanation(len(rows), importance, groups, curves)
 
 
-def _auc_without(model: Model, rows: Rows, names: Sequence[str], seed: int) -> float:
+def _auc_without(model: Model, rows: LabelledRows, names: Sequence[str], seed: int) -> float:
     """The AUC with the named columns shuffled together, so that they still agree."""
     rng, columns = np.random.default_rng(seed), [COLUMN[name] for name in names]
     shuffled, total = rows.features.copy(), 0.0
@@ -162,7 +164,7 @@ def break_down(model: Model, row: Floats) -> Breakdown:
     )
 
 
-def store_reports(folder: Path, model: Model, held_out: Rows, source: str) -> None:
+def store_reports(folder: Path, model: Model, held_out: LabelledRows, source: str) -> None:
     """Write the diagnostics and explanation of a model that was not made by `damond train`.
 
     `held_out` are rows that it did not train on, and `source` says where they came from.

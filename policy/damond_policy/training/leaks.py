@@ -10,7 +10,7 @@ from damond_policy.arrays import Bools, Floats
 from damond_policy.errors import InputError
 from damond_policy.predict.analysis.dependence import bins_of
 from damond_policy.training.scores import auc, has_both_classes
-from damond_policy.training.workloads import Sample, Workload
+from damond_policy.training.workloads import Workload, WorkloadRows
 
 MIN_ROWS, MAX_ROWS = 200, 10_000
 SUSPECT_AUC, SUSPECT_LEAD = 0.95, 0.10
@@ -140,7 +140,7 @@ def check_sides(training: Sequence[Workload], test: Sequence[Workload]) -> None:
             )
 
 
-def check_windows(training: Sample, test: Sample) -> None:
+def check_windows(training: WorkloadRows, test: WorkloadRows) -> None:
     """Raise `InputError` if a training row's label looks into its workload's test period."""
     for workload in np.intersect1d(training.workload, test.workload):
         mine = training.workload == workload

@@ -15,7 +15,7 @@ from damond_policy.predict.features import COLUMN, NAMES
 from damond_policy.predict.model import Model
 from damond_policy.training import leaks, validation
 from damond_policy.training.blame import Blame, blame
-from damond_policy.training.dataset import Rows, sample
+from damond_policy.training.dataset import LabelledRows, sample
 from damond_policy.training.diagnostics import Diagnostics, diagnose
 from damond_policy.training.explanation import Explanation, explain
 from damond_policy.training.scores import Score, score
@@ -23,7 +23,7 @@ from damond_policy.training.simulator import simulate
 from damond_policy.training.splits import TEST_SHARE, forward_folds, split_between, time_at
 from damond_policy.training.validation import Recipe, Trial, Tuning, cross_predict
 from damond_policy.training.verdict import Verdict, judge, replay
-from damond_policy.training.workloads import Sample, Workload, pooled
+from damond_policy.training.workloads import Workload, WorkloadRows, pooled
 
 MIN_ROWS, MIN_CLASS_ROWS = 500, 20
 MIN_HORIZONS = 12
@@ -97,13 +97,13 @@ class Trained:
 
 
 @lru_cache(maxsize=1)
-def simulated_rows(seed: int) -> Rows:
+def simulated_rows(seed: int) -> LabelledRows:
     """Many behaviours at every horizon, so that a model doesn't forget what the traces lack."""
     parts = []
     for number, (ticks, cells) in enumerate(_SIMULATED, len(_SIMULATED) * seed):
         share = 1.3 * _SIMULATED_ROWS / (ticks * cells)
         parts.append(sample(simulate(number, ticks, cells), _SIMULATED_ROWS, number, share=share))
-    return Rows.join(parts)
+    return LabelledRows.join(parts)
 
 
 class Training:
@@ -184,7 +184,7 @@ class Training:
                 scores = (score(rows.hot[own], p[own]) for p in (without.p_hot, p_seen))
                 unseen.append(Unseen(name, *scores))
 
-        def contributions(some: Sample) -> Floats:
+        def contributions(some: WorkloadRows) -> Floats:
             group = some.workload % validation.MAX_GROUPS
             models = enumerate(without.models)
             return np.vstack([m.contributions(some.features[group == i]) for i, m in models if m])
@@ -230,7 +230,7 @@ class Training:
 
 def _hold_back(
     workloads: Sequence[Workload], trained: int, options: Options
-) -> tuple[Sample, Sample, list[float]]:
+) -> tuple[WorkloadRows, WorkloadRows, list[float]]:
     """Training rows, test rows and when each workload's test begins.
 
     Workloads after the first `trained` are for the test alone.
@@ -245,7 +245,7 @@ def _hold_back(
     return training, test, test_s[rows.workload.searchsorted(np.arange(len(workloads)))].tolist()
 
 
-def _check_columns(rows: Rows, options: Options) -> leaks.Leaks:
+def _check_columns(rows: LabelledRows, options: Options) -> leaks.Leaks:
     names = [name for name in NAMES if name in {*options.features, *options.add}]
     columns = [COLUMN[name] for name in names]
     check = partial(leaks.check_columns, rows.features[:, columns], rows.hot, names, options.seed)
@@ -266,7 +266,7 @@ def _check_length(workloads: Sequence[Workload], horizon_s: float) -> None:
         )
 
 
-def _check_classes(rows: Rows, horizon_s: float) -> None:
+def _check_classes(rows: LabelledRows, horizon_s: float) -> None:
     if len(rows) < MIN_ROWS:
         raise InputError(
             f"too little data: {len(rows)} rows come before the test period, and training needs "

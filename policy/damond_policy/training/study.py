@@ -13,7 +13,7 @@ from damond_policy.training.blame import Blame, blame, reference_predictions
 from damond_policy.training.diagnostics import Diagnostics, diagnose
 from damond_policy.training.explanation import Breakdown, Explanation, break_down, explain
 from damond_policy.training.leaks import Finding, without_repeats
-from damond_policy.training.workloads import Sample, Workload, pooled
+from damond_policy.training.workloads import Workload, WorkloadRows, pooled
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def _most_telling(model: Model, features: np.ndarray) -> int:
 
 
 def _one_prediction(
-    model: Model, workloads: Sequence[Workload], rows: Sample, question: Question
+    model: Model, workloads: Sequence[Workload], rows: WorkloadRows, question: Question
 ) -> OnePrediction:
     if question.at_s is None:
         row = _most_telling(model, rows.features)

@@ -10,11 +10,11 @@ from pydantic import JsonValue
 from damond_policy.arrays import Bools, Floats
 from damond_policy.predict.features import NAMES
 from damond_policy.predict.model import Model
-from damond_policy.training.dataset import Rows
+from damond_policy.training.dataset import LabelledRows
 from damond_policy.training.fit import PARAMETERS, fit, fit_subsets
 from damond_policy.training.scores import Score, difference, has_both_classes, score
 from damond_policy.training.splits import Split
-from damond_policy.training.workloads import Sample
+from damond_policy.training.workloads import WorkloadRows
 
 MAX_GROUPS = 8
 """With more workloads than this, several are left out at a time."""
@@ -29,13 +29,13 @@ class Recipe:
     names: Sequence[str] = NAMES
     parameters: Mapping[str, JsonValue] = field(default_factory=lambda: PARAMETERS)
     seed: int = 0
-    background: Rows | None = None
+    background: LabelledRows | None = None
     """Rows that every fit adds, and that no score counts."""
 
     def can_fit(self, hot: Bools) -> bool:
         return self.background is not None or has_both_classes(hot)
 
-    def fit(self, rows: Rows, about: Mapping[str, JsonValue] | None = None) -> Model:
+    def fit(self, rows: LabelledRows, about: Mapping[str, JsonValue] | None = None) -> Model:
         return fit(
             *self._with_background(rows),
             seed=self.seed,
@@ -44,7 +44,7 @@ class Recipe:
             about=about,
         )
 
-    def fit_each(self, rows: Rows, subsets: Sequence[Bools]) -> list[Model | None]:
+    def fit_each(self, rows: LabelledRows, subsets: Sequence[Bools]) -> list[Model | None]:
         """A model of each subset of the rows, or None where one can't be trained."""
         usable = [self.can_fit(rows.hot[each]) for each in subsets]
         always = np.ones(len(self.background or ()), bool)
@@ -57,7 +57,7 @@ class Recipe:
         )
         return [next(models) if each else None for each in usable]
 
-    def _with_background(self, rows: Rows) -> tuple[Floats, Bools]:
+    def _with_background(self, rows: LabelledRows) -> tuple[Floats, Bools]:
         if not (more := self.background):
             return rows.features, rows.hot
         return np.vstack([rows.features, more.features]), np.append(rows.hot, more.hot)
@@ -73,7 +73,7 @@ class HeldOut:
     models: list[Model | None]
 
 
-def cross_predict(recipe: Recipe, rows: Sample, splits: Sequence[Split]) -> HeldOut:
+def cross_predict(recipe: Recipe, rows: WorkloadRows, splits: Sequence[Split]) -> HeldOut:
     """Train on each split and score its held-out rows. A split that can't be trained is empty."""
     p_hot = np.full(len(rows), np.nan)
     scores, models = [], recipe.fit_each(rows, [split.train for split in splits])
@@ -85,7 +85,7 @@ def cross_predict(recipe: Recipe, rows: Sample, splits: Sequence[Split]) -> Held
     return HeldOut(p_hot, scores, models)
 
 
-def workload_splits(rows: Sample, scored: Bools) -> list[Split]:
+def workload_splits(rows: WorkloadRows, scored: Bools) -> list[Split]:
     """Leave each workload out in turn. Split `i` scores workloads `i`, `i + MAX_GROUPS`, ..."""
     group = rows.workload % MAX_GROUPS
     return [Split(group != each, scored & (group == each)) for each in range(group.max() + 1)]
@@ -132,7 +132,7 @@ class Tuning:
 
 def tune(
     recipe: Recipe,
-    rows: Sample,
+    rows: WorkloadRows,
     folds: Sequence[Split],
     trials: int,
     doing: Callable[[str], object],

@@ -9,13 +9,13 @@ from damond_policy.arrays import Floats
 from damond_policy.engine import Engine
 from damond_policy.predict.model import Model
 from damond_policy.replay.account import WARMUP_SHARE
-from damond_policy.replay.blocks import Block, Blocks, Future
+from damond_policy.replay.blocks import Future, TickBlock, TickBlocks
 from damond_policy.replay.ledger import FAR, PAGEOUT, REFAULT, Ledger
 from damond_policy.settings import Settings
 from damond_policy.training.scores import Score, auc, difference, score
 from damond_policy.training.splits import time_at
 from damond_policy.training.tail import Tail
-from damond_policy.training.workloads import Sample, Workload
+from damond_policy.training.workloads import Workload, WorkloadRows
 
 MIN_CUT = 0.1
 """The share of the refaults that a new model must avoid, and that no workload may gain."""
@@ -108,9 +108,9 @@ def _curve(tail: Tail, from_s: float, model: Model, horizon_s: float, share: flo
 
 def _planned(
     tail: Tail, from_s: float, model: Model, goals: list[Settings]
-) -> Iterator[tuple[Block, Future]]:
+) -> Iterator[tuple[TickBlock, Future]]:
     horizon_s = goals[0].horizon_s
-    engine, blocks = Engine(model, goals[0], goals[1:]), Blocks(len(goals), horizon_s)
+    engine, blocks = Engine(model, goals[0], goals[1:]), TickBlocks(len(goals), horizon_s)
     for observation in tail:
         fill_s = observation.cells.size_bytes.sum() / goals[0].move_bytes_per_s
         plan_from_s = from_s - max(_SETTLE_S, _SETTLE_HORIZONS * horizon_s, 2 * fill_s)
@@ -123,7 +123,7 @@ def _planned(
 
 
 def judge(
-    test: Sample, models: tuple[Model, Model], horizon_s: float, replays: list[Replay]
+    test: WorkloadRows, models: tuple[Model, Model], horizon_s: float, replays: list[Replay]
 ) -> Verdict:
     """`models` are the new and the embedded one. In doubt, the embedded one wins."""
     rows, others = test[test.at_horizon(horizon_s)], test[~test.at_horizon(horizon_s)]
@@ -137,7 +137,9 @@ def judge(
     return Verdict(use, checks, scores, elsewhere, gain, error, replays)
 
 
-def _error_of_gain(rows: Sample, new: Floats, embedded: Floats, horizon_s: float) -> float | None:
+def _error_of_gain(
+    rows: WorkloadRows, new: Floats, embedded: Floats, horizon_s: float
+) -> float | None:
     """A jackknife over stretches of time, since rows close in time are not independent."""
     edges = [time_at(rows, step / _STRETCHES, horizon_s) for step in range(1, _STRETCHES)]
     stretch = (rows.time_s >= np.array(edges)).sum(axis=0)

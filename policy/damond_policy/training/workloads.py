@@ -11,7 +11,7 @@ from damond_policy.errors import InputError
 from damond_policy.observation import Observation
 from damond_policy.predict.features import Features
 from damond_policy.training.behaviour import Behaviours
-from damond_policy.training.dataset import Rows, Sampler, any_horizon
+from damond_policy.training.dataset import LabelledRows, Sampler, any_horizon
 from damond_policy.training.fingerprint import Fingerprint
 from damond_policy.training.tail import Tail
 
@@ -22,7 +22,7 @@ MAX_CELLS = 1 << 17
 
 
 @dataclass(frozen=True)
-class Sample(Rows):
+class WorkloadRows(LabelledRows):
     """Rows of one or more workloads."""
 
     behaviour: Ints
@@ -45,7 +45,7 @@ class Workload:
     """One target of one trace."""
 
     name: str
-    rows: Sample
+    rows: WorkloadRows
     duration_s: float
     fingerprint: Fingerprint
     tail: Tail
@@ -100,8 +100,8 @@ class _Reader(Sampler):
         return {**super()._describe(cells), "behaviour": behaviour, "period_s": period_s}
 
     def workload(self, name: str) -> Workload:
-        columns = self._columns(Sample)
-        rows = Sample(**columns, workload=np.zeros(len(columns["hot"]), np.int32))
+        columns = self._columns(WorkloadRows)
+        rows = WorkloadRows(**columns, workload=np.zeros(len(columns["hot"]), np.int32))
         duration_s = self._history.time_s
         return Workload(name, rows, duration_s, self._fingerprint, self.tail, self._moment)
 
@@ -133,8 +133,8 @@ def collect(
     return [r.workload(f"{name}: {source}" if several else name) for source, r in readers.items()]
 
 
-def pooled(workloads: Sequence[Workload]) -> Sample:
+def pooled(workloads: Sequence[Workload]) -> WorkloadRows:
     """The rows of all `workloads`, each marked with its workload's index."""
-    return Sample.join(
+    return WorkloadRows.join(
         [replace(w.rows, workload=w.rows.workload + i) for i, w in enumerate(workloads)]
     )
