@@ -32,10 +32,8 @@ def command() -> None:
     console, model = terminal.console(), Model.load()
     console.print("damond demo", style="bold")
     replay_text.paragraph(console, _STORY)
-    sample, options = (
-        DecisionSample(model, _SAMPLED_DECISIONS),
-        Options(Settings(save_share=_SAVE_SHARE)),
-    )
+    sample = DecisionSample(model, _SAMPLED_DECISIONS)
+    options = Options(Settings(save_share=_SAVE_SHARE))
     with as_file(files("damond.demo") / "sqlite.txt.gz") as path, open_trace(path) as trace:
         result = replay(trace, terminal.shown(trace, "Replaying"), options, model, [sample])
     console.print()
