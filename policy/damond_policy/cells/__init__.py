@@ -33,15 +33,14 @@ class Cells:
 
     @classmethod
     def of_keys(cls, spaces: Ints, start: Ints, end: Ints) -> Self:
-        """The reverse of `keys`."""
+        """The reverse of `keys`: `start` and `end` are keys, and `spaces` the sorted spaces."""
         base = start >> SPACE_SHIFT << SPACE_SHIFT
         pages = start - base, end - base
         return cls(spaces[start >> SPACE_SHIFT], *(page << PAGE_BITS for page in pages))
 
     def keys(self, spaces: Ints) -> tuple[Ints, Ints]:
         """Starts and ends as keys, with each space numbered by its place in `spaces`."""
-        base = spaces.searchsorted(self.space) << SPACE_SHIFT
-        return base + (self.start >> PAGE_BITS), base + (self.end >> PAGE_BITS)
+        return to_keys(spaces.searchsorted(self.space), self.start, self.end)
 
     def __len__(self) -> int:
         return len(self.start)
@@ -120,8 +119,14 @@ class Cells:
         return np.where(same, origin, -1)
 
 
+def to_keys(space: Ints, start: Ints, end: Ints) -> tuple[Ints, Ints]:
+    """The keys of the pages that hold these address ranges. `space` must be small numbers."""
+    base = space << SPACE_SHIFT
+    return base + (start >> PAGE_BITS), base - (-end >> PAGE_BITS)
+
+
 def inherit(values: np.ndarray, origin: Ints, fill: float) -> np.ndarray:
-    """Carry per-cell values (cells on the last axis) over to a new layout; new cells get `fill`."""
+    """Carry values (cells on the last axis) over by `Cells.origins`; new cells get `fill`."""
     carried = np.full((*values.shape[:-1], len(origin)), fill, values.dtype)
     known = origin >= 0
     carried[..., known] = values[..., origin[known]]

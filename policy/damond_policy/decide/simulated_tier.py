@@ -5,7 +5,7 @@ import numpy as np
 from damond_policy.arrays import Floats, Ints
 from damond_policy.observation import MIN_BURST, Feedback, Observation
 from damond_policy.settings import Settings
-from damond_policy.stateful import Stateful
+from damond_policy.stateful import Stateful, per_cell
 
 
 def returned_share(far: np.ndarray, accesses: Floats) -> Floats:
@@ -17,20 +17,22 @@ def returned_share(far: np.ndarray, accesses: Floats) -> Floats:
 class SimulatedTier(Stateful):
     """A cell is far from its pageout until its prefetch, or until it is seen accessed."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.far = self.per_cell("far", False, bool)
+    far = per_cell("far", False, bool)
 
     def observe(self, observation: Observation, settings: Settings) -> Feedback:
         """Bring back what was accessed, and report as a real tier would."""
         returned = returned_share(self.far, observation.accesses)
-        self.far &= returned < 1
+        self.refault(observation.accesses)
         own = np.float32(1) if observation.own_share is None else observation.own_share
         far_share, returned = self.far * own, returned * own
         stall_s = settings.refault_cost_s((returned * observation.cells.size_bytes).sum())
         return Feedback(own - far_share, far_share, returned, stall_s)
 
+    def refault(self, accesses: Floats) -> None:
+        """Bring back the cells whose counts show a use. The old `far` is left as it was."""
+        self.far = self.far & ~(accesses >= MIN_BURST)
+
     def move(self, pageout: Ints, prefetch: Ints) -> None:
-        """Carry out one tick's moves."""
+        """Carry out one tick's moves, given as indexes of cells."""
         self.far[pageout] = True
         self.far[prefetch] = False

@@ -9,14 +9,15 @@ from damond_policy.cells import Cells
 from damond_policy.observation import MIN_BURST, Observation
 from damond_policy.predict.rhythm import LONG_AGO_S, Rhythms
 from damond_policy.predict.windows import Windows
-from damond_policy.stateful import Stateful
+from damond_policy.stateful import Stateful, per_cell, saved
 
 GAPS = 4
 GROUP_REACH = 3
 """A cell's group is itself and this many cells on each side, within its address space."""
 
 _GROUP_QUORUM = 3
-_BURST_GAP_S = 2.5
+_BURST_GAP_S, _BURST_GAP_TICKS = 2.5, 1.5
+_MIN_WATCHED_SHARE = 0.7
 _MEMORY_S, _WATCH_MEMORY_S = 900.0, 30.0
 _KEPT_PER_BURST = 0.9
 _SWEEP_STRIDES = np.array([-8, -3, -1, 1, 3, 8])[:, None]
@@ -25,41 +26,45 @@ _SWEEP_AHEAD = np.arange(1, 17)[:, None]
 _MAX_SWEEP_STEP_S = 20.0
 
 
+def burst_gap_s(tick_s: float) -> float:
+    """A use that follows a longer pause than this begins a new burst."""
+    return max(_BURST_GAP_S, _BURST_GAP_TICKS * tick_s)
+
+
 class History(Stateful):
     """The past of each cell. Its size depends on the number of cells alone.
 
     Bursts are followed twice: those of the cell, and those of its group. The group's are blind to
     a lone stray access, and show a burst that sampling missed in the cell itself. Arrays that cover
-    both hold all the cells and then all the groups.
+    both hold all the cells and then all the groups. `cells` and `fired` are indexes of cells.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.cells = Cells.uniform(0)
-        self.time_s = LONG_AGO_S
-        self.tick_s = 1.0
-        self.watched_share = 1.0
-        """Of the last half minute or so."""
-        self.windows = Windows()
-        self.rhythms = Rhythms()
-        self.accesses = self.per_cell("accesses", 0, np.float32)
-        self.active = self.per_cell("active", False, bool)
-        self.watched_s = self.per_cell("watched_s", 0, np.float64)
-        self.idle_s = self.per_cell("idle_s", 0, np.float64)
-        self.last_active_s = self.per_cell("last_active_s", LONG_AGO_S, np.float64, 2)
-        self.burst_s = self.per_cell("burst_s", LONG_AGO_S, np.float64)
-        self.pause_s = self.per_cell("pause_s", 0, np.float32)
-        self.gaps_s = self.per_cell("gaps_s", 0, np.float32, GAPS)
-        self.gap_median_s = self.per_cell("gap_median_s", 0, np.float32)
-        self.gap_spread_s = self.per_cell("gap_spread_s", 0, np.float32)
-        self.sweep_due_s = self.per_cell("sweep_due_s", LONG_AGO_S, np.float64)
-        self.group_bursts = self.per_cell("group_bursts", 0, np.float32)
-        self.joined_bursts = self.per_cell("joined_bursts", 0, np.float32)
-        self.fading_use = self.per_cell("fading_use", 0, np.float32)
-        self.fading_time_s = self.per_cell("fading_time_s", 0, np.float32)
+    cells = Cells.uniform(0)
+    """`Engine.state` saves these itself, since they give the other arrays their shapes."""
+    time_s = saved("time_s", LONG_AGO_S)
+    tick_s = saved("tick_s", 1.0)
+    watched_share = saved("watched_share", 1.0)
+    """Of the last half minute or so."""
+    windows = saved("windows", Windows())
+    rhythms = saved("rhythms", Rhythms())
+    accesses = per_cell("accesses", 0, np.float32)
+    active = per_cell("active", False, bool)
+    watched_s = per_cell("watched_s", 0, np.float64)
+    idle_s = per_cell("idle_s", 0, np.float64)
+    last_active_s = per_cell("last_active_s", LONG_AGO_S, np.float64, 2)
+    burst_s = per_cell("burst_s", LONG_AGO_S, np.float64)
+    pause_s = per_cell("pause_s", 0, np.float32)
+    gaps_s = per_cell("gaps_s", 0, np.float32, GAPS)
+    gap_median_s = per_cell("gap_median_s", 0, np.float32)
+    gap_spread_s = per_cell("gap_spread_s", 0, np.float32)
+    sweep_due_s = per_cell("sweep_due_s", LONG_AGO_S, np.float64)
+    group_bursts = per_cell("group_bursts", 0, np.float32)
+    joined_bursts = per_cell("joined_bursts", 0, np.float32)
+    fading_use = per_cell("fading_use", 0, np.float32)
+    fading_time_s = per_cell("fading_time_s", 0, np.float32)
 
     def observe(self, observation: Observation) -> Ints | None:
-        """Take in one tick. If the layout changed, returns where each cell came from."""
+        """Take in one tick. If the layout changed, returns `Cells.origins`."""
         origin = self._follow(observation.cells)
         now_s, covered_s = observation.time_s, observation.covered_s
         if now_s - self.time_s > covered_s + 0.5 * self.tick_s:
@@ -90,13 +95,19 @@ class History(Stateful):
         self.fading_time_s += seen_s
         return origin
 
+    def can_label(self, cells: Ints | slice, watched_s: Floats, span_s: Floats | float) -> Bools:
+        """Whether enough of the last `span_s` was watched to call these cells hot or cold in it.
+
+        `watched_s` is what each cell's was when the span began.
+        """
+        enough: Bools = self.watched_s[cells] - watched_s >= _MIN_WATCHED_SHARE * span_s
+        return enough
+
     def _follow(self, cells: Cells) -> Ints | None:
         if cells is self.cells:
             return None
         origin = cells.origins(self.cells)
         self.regrid(origin)
-        self.windows.regrid(origin)
-        self.rhythms.regrid(np.append(origin, np.where(origin < 0, -1, origin + len(self.cells))))
         self.cells = cells
         return origin
 
@@ -110,7 +121,7 @@ class History(Stateful):
         last_active_s = self.last_active_s.reshape(-1)
         pause_s = now_s - last_active_s[signal]
         last_active_s[signal] = now_s
-        begins = pause_s > max(_BURST_GAP_S, 1.5 * self.tick_s)
+        begins = pause_s > burst_gap_s(self.tick_s)
         fired = signal[begins]
         self.rhythms.update(now_s, self.tick_s, fired, self.watched_s[fired % count])
         own = fired[fired < count]
