@@ -1,4 +1,4 @@
-"""When to lay the cells out again. Each time costs DAMON a moment of blindness."""
+"""When to lay the cells out again. Each time costs the source a moment of blindness."""
 
 import math
 from collections.abc import Mapping
@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond.kernel import ranges
-from damond.kernel.mappings import MIN_BLOCK_BYTES
-from damond.targets.scanner import TargetProcesses, TrackedProcess
+from damond.memory.objects import MIN_BLOCK_BYTES, MemoryObject
+from damond.targets.scanner import TargetProcesses
 from damond_policy.arrays import Floats
 from damond_policy.cells import Cells, grid
 from damond_policy.predict.history import History
@@ -19,20 +19,20 @@ LARGE_CHANGE_AFTER_S, SMALL_CHANGE_AFTER_S = 8.0, 120.0
 USE_REVIEWED_EVERY_S = 60.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Watched:
-    """One target's cells, and the processes that they were laid over."""
+    """One target's cells, and the memory objects that they were laid over."""
 
     cells: Cells
-    members: Mapping[int, TrackedProcess]
+    objects: Mapping[int, MemoryObject]
 
-    def own_share(self, members: Mapping[int, TrackedProcess]) -> Floats:
-        """How much of each cell is its process's alone, by these members' surveys."""
+    def own_share(self, objects: Mapping[int, MemoryObject]) -> Floats:
+        """How much of each cell is its process's alone, by these objects' surveys."""
         own_bytes = np.zeros(len(self.cells))
         for pid, part in self.cells.by_space.items():
-            if pid in members:
+            if pid in objects:
                 spans = ranges.of_cells(self.cells.take(part))
-                own_bytes[part] = members[pid].survey.own_bytes_in(spans)
+                own_bytes[part] = objects[pid].survey.own_bytes_in(spans)
         return (own_bytes / self.cells.size_bytes).clip(0, 1).astype(np.float32)
 
 
@@ -52,7 +52,7 @@ class Layout:
 
     def update(
         self,
-        censuses: Mapping[str, TargetProcesses],
+        found: Mapping[str, TargetProcesses],
         histories: Mapping[str, History],
         now_s: float,
         *,
@@ -64,16 +64,16 @@ class Layout:
             return False
         # Surveys are rare and use shifts slowly. While both stand, so does the verdict on them.
         surveys = [
-            (name, member.process.identity, member.surveyed_s)
-            for name, census in censuses.items()
-            for member in census.members.values()
+            (name, owner)
+            for name, processes in found.items()
+            for owner in processes.objects.values()
         ]
         basis = (surveys, self.budget, now_s // USE_REVIEWED_EVERY_S)
         overdue = self._change_share > 0 and age_s >= SMALL_CHANGE_AFTER_S
         if basis == self._judged and not (force or overdue):
             return False
         self._judged = basis
-        proposed = self._propose(censuses, histories)
+        proposed = self._propose(found, histories)
         names = proposed.keys() | self.targets.keys()
         shares = [_change_share(self.targets.get(name), proposed.get(name)) for name in names]
         self._change_share = max(shares, default=0.0)
@@ -86,41 +86,41 @@ class Layout:
         return True
 
     def _propose(
-        self, censuses: Mapping[str, TargetProcesses], histories: Mapping[str, History]
+        self, found: Mapping[str, TargetProcesses], histories: Mapping[str, History]
     ) -> dict[str, Watched]:
-        found = [
-            (member.survey.size_bytes, name, pid, member)
-            for name, census in censuses.items()
-            for pid, member in census.members.items()
-            if member.survey.size_bytes and member.process.alive()
+        sized = [
+            (owner.survey.size_bytes, name, pid, owner)
+            for name, processes in found.items()
+            for pid, owner in processes.objects.items()
+            if owner.survey.size_bytes and owner.process.alive()
         ]
         # Each process takes a cell at least. The smallest give way, so that the rest have several.
-        largest = sorted(found, key=lambda entry: entry[:3], reverse=True)[: self.budget // 2]
-        members: dict[str, dict[int, TrackedProcess]] = {}
-        for _, name, pid, member in sorted(largest, key=lambda entry: entry[1:3]):
-            members.setdefault(name, {})[pid] = member
-        extents = {name: _extents(own) for name, own in members.items()}
+        largest = sorted(sized, key=lambda entry: entry[:3], reverse=True)[: self.budget // 2]
+        objects: dict[str, dict[int, MemoryObject]] = {}
+        for _, name, pid, owner in sorted(largest, key=lambda entry: entry[1:3]):
+            objects.setdefault(name, {})[pid] = owner
+        extents = {name: _extents(own) for name, own in objects.items()}
         counts, proposed = grid.share_budget(extents, self.budget), {}
         for name, own in extents.items():
             used = grid.used_cells(histories[name]) if name in histories else own
             cells = grid.lay_out(own, counts[name], used)
             # The ragged end of a mapping isn't worth a cell, and a single page can't be pinned.
-            proposed[name] = Watched(cells.take(cells.size_bytes > MIN_BLOCK_BYTES), members[name])
+            proposed[name] = Watched(cells.take(cells.size_bytes > MIN_BLOCK_BYTES), objects[name])
         return proposed
 
 
-def _extents(members: Mapping[int, TrackedProcess]) -> Cells:
-    parts = [member.survey.extents for member in members.values()]
+def _extents(objects: Mapping[int, MemoryObject]) -> Cells:
+    parts = [owner.survey.extents for owner in objects.values()]
     start, end = np.concatenate(parts).T
-    return Cells(np.repeat(list(members), [len(part) for part in parts]), start, end)
+    return Cells(np.repeat(list(objects), [len(part) for part in parts]), start, end)
 
 
 def _change_share(old: Watched | None, new: Watched | None) -> float:
     """The cells that come or go, as a share of all."""
     if old is None or new is None:
         return 1.0
-    shared = old.members.keys() & new.members.keys()
-    if any(old.members[pid].process is not new.members[pid].process for pid in shared):
+    shared = old.objects.keys() & new.objects.keys()
+    if any(old.objects[pid].process is not new.objects[pid].process for pid in shared):
         return 1.0
     kept = int((new.cells.among(old.cells) >= 0).sum())
     return 1 - kept / max(len(old.cells), len(new.cells))

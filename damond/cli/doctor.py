@@ -7,9 +7,11 @@ from damond.text import printable
 
 def command() -> None:
     """Check that this host can run damond, and say how to fix what is missing. Changes nothing."""
+    from damond.access import choose_source
     from damond.daemon.checks import examine
+    from damond.tiers import choose_tier
 
-    findings = examine()
+    findings = examine(choose_source(), choose_tier())
     for finding in findings:
         label, colour = "ok", "green"
         if finding.fix:

@@ -46,10 +46,13 @@ def command(
     if duration == 0:
         raise InputError("--duration must be more than 0s")
 
+    from damond.access import choose_source
     from damond.cli.running_units import warn_of_a_near_miss
     from damond.daemon.record import record
     from damond.targets.configured import ConfiguredTargets
 
     provider = ConfiguredTargets(config, selectors, command or ())
     warn_of_a_near_miss(unit)
-    raise typer.Exit(record(provider, out, duration or math.inf, kdamond, listen=listen))
+    raise typer.Exit(
+        record(provider, out, duration or math.inf, choose_source(kdamond), listen=listen)
+    )

@@ -56,9 +56,11 @@ def command(
         raise InputError(f"{record} already exists. Remove it, or choose another name.")
 
     footprint.for_the_daemon()
+    from damond.access import choose_source
     from damond.cli.running_units import warn_of_a_near_miss
     from damond.daemon.loop import Daemon
     from damond.targets.configured import ConfiguredTargets
+    from damond.tiers import choose_tier
 
     provider = ConfiguredTargets(
         config,
@@ -69,4 +71,4 @@ def command(
     )
     warn_of_a_near_miss(unit)
     places = given(audit=audit, recording=record, socket=socket)
-    raise typer.Exit(Daemon(provider, places, kdamond).run())
+    raise typer.Exit(Daemon(provider, choose_source(kdamond), choose_tier(), places).run())

@@ -1,1 +1,1 @@
-"""The running daemon: it follows targets, watches their memory and moves it."""
+"""The loop, a target, controls, saved state and status."""

@@ -51,7 +51,7 @@ class ApiAdapter:
             ticks_total=watcher.ticks,
             missed_ticks_total=watcher.missed_ticks,
             audit_log=str(audit.path.absolute()),
-            cost=self._meter.read(tick_s, watcher.kdamond_pid),
+            cost=self._meter.read(tick_s, watcher.source.worker_pid),
             targets=[
                 describe(target, name in watcher.layout.targets) for name, target in targets.items()
             ],
@@ -66,7 +66,7 @@ class ApiAdapter:
         """The controls show at once, not after the next tick."""
         target = self._targets.get(status.name)
         if target and status.name in self._controls.restoring:
-            return replace(status, state="restoring", why=target.restore_error)
+            return replace(status, state="restoring", why=target.restorer.error)
         if self._controls.paused(status.name):
             return replace(status, state="paused", why=None)
         return status

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from damond import footprint
+from damond.access.source import AccessSource
 from damond.access.watcher import Tick, Watcher
 from damond.api.server import serve
 from damond.audit.files import refuse_other_file
@@ -25,8 +26,9 @@ from damond.daemon.target import Services, Target
 from damond.kernel.memory import Memory
 from damond.kernel.stalls import SwapinDelays
 from damond.memory.mover import Mover
-from damond.targets.configured import ConfiguredTargets
+from damond.targets.provider import TargetProvider
 from damond.targets.scanner import TargetProcesses
+from damond.tiers.tier import Tier
 from damond_policy.errors import DamondError
 from damond_policy.predict.model import Model
 
@@ -39,9 +41,9 @@ class Daemon:
     """`places` overrides the configuration's `audit`, `recording` and `socket` paths."""
 
     def __init__(
-        self, provider: ConfiguredTargets, places: dict[str, Path], borrowed: int | None
+        self, provider: TargetProvider, source: AccessSource, tier: Tier, places: dict[str, Path]
     ) -> None:
-        self._provider, self._places, self._borrowed = provider, places, borrowed
+        self._provider, self._source, self._tier, self._places = provider, source, tier, places
         self._notifier = Notifier()
         self._signals = Signals(hangup_reloads=True)
         self._targets: dict[str, Target] = {}
@@ -50,7 +52,7 @@ class Daemon:
         self._tidied_s = time.monotonic()
 
     def run(self) -> int:
-        """Returns the exit status. However it ends, DAMON is left as it was found."""
+        """Returns the exit status. However it ends, the host is left as it was found."""
         with ExitStack() as stack:
             self._start(stack)
             while not self._signals.stop:
@@ -59,7 +61,7 @@ class Daemon:
                 with self._services.mover.waiting():
                     self._tick(tick)
                 self._notifier.send("WATCHDOG=1")
-                if self._provider.finished(self._watcher.scanner.censuses):
+                if self._provider.finished(self._watcher.scanner.found):
                     self._services.journal.note("exited", "the target has exited")
                     break
                 if self._signals.reload:
@@ -72,15 +74,14 @@ class Daemon:
         if services.mover.failure:
             raise services.mover.failure
         self._catch_up()
-        censuses = self._watcher.scanner.censuses
+        found = self._watcher.scanner.found
         for name, target in self._targets.items():
-            if observation := target.observe(tick, censuses.get(name, TargetProcesses()), memory):
+            if observation := target.observe(tick, found.get(name, TargetProcesses()), memory):
                 plan = target.decide(observation)
                 on_record = target.record(plan)
                 target.act(plan, on_record)
                 target.save(tick.end_s)
-            if name in services.controls.restoring:
-                target.continue_restore(tick.end_s, known=name in censuses)
+            target.restorer.go_on(found.get(name), tick.end_s, target.history.origin_s)
         self._publish(time.monotonic() - began_s)
 
     def _catch_up(self) -> None:
@@ -88,7 +89,7 @@ class Daemon:
         self._services.controls.catch_up()
         for target in (*self._targets.values(), *self._retired):
             target.log_outcomes()
-        self._retired = [target for target in self._retired if not target.tier.idle]
+        self._retired = [target for target in self._retired if not target.tracker.idle]
         if time.monotonic() - self._tidied_s >= _TIDY_EVERY_S:
             self._tidied_s = time.monotonic()
             footprint.give_back()
@@ -99,9 +100,9 @@ class Daemon:
     def _start(self, stack: ExitStack) -> None:
         config, targets, models = self._load()
         moving = not all(target.dry_run for target in targets)
-        warnings = checks.require(self._borrowed, moving=moving) if targets else []
+        warnings = checks.require(self._source, self._tier, moving=moving) if targets else []
         journal = Journal(LiveAuditLog(config.audit.path, config.audit.max_bytes))
-        self._watcher = stack.enter_context(closing(Watcher(journal.note, self._borrowed)))
+        self._watcher = stack.enter_context(closing(Watcher(self._source, journal.note)))
         # First of all, so that a second damond is refused before it writes anything.
         self._watcher.hold(bool(targets))
         self._config = self._first_config = config
@@ -112,8 +113,9 @@ class Daemon:
             Controls(folder, journal),
             folder,
             stack.enter_context(closing(Recorder(journal))),
-            Mover(),
+            Mover(self._tier),
             stack.enter_context(closing(SwapinDelays())),
+            self._source.sample_s,
         )
         self._api = ApiAdapter(self._services, models[config.defaults.model])
         # The API takes controls until it has closed, which is after `_stop`.
@@ -144,9 +146,9 @@ class Daemon:
         self._notifier.send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
         try:
             config, targets, models = self._load()
-            # Trouble with swap or zswap holds paging out back. It is no fault of the new file's.
+            # Trouble with the tier holds paging out back. It is no fault of the new file's.
             taking = bool(targets) and not self._watcher.holding
-            warnings = checks.require(self._borrowed, moving=False) if taking else []
+            warnings = checks.require(self._source, self._tier, moving=False) if taking else []
             self._watcher.hold(bool(targets))
         except (DamondError, OSError) as error:
             self._config_problem = f"the new configuration was refused, so the old holds: {error}"

@@ -1,4 +1,4 @@
-"""Recording without acting: from a kdamond of our own, or by listening to someone else's."""
+"""Recording without acting: from the access source, or by listening to someone else's kdamond."""
 
 import os
 import shlex
@@ -8,13 +8,15 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from damond.access.source import AccessSource
 from damond.access.watcher import Watcher
 from damond.audit.journal import say
 from damond.daemon import checks
 from damond.daemon.signals import Signals
 from damond.kernel import tracepoint
 from damond.kernel.ownership import DamonTakenError
-from damond.targets.configured import ConfiguredTargets
+from damond.targets.provider import TargetProvider
+from damond.tiers import choose_tier
 from damond.traces.recording import RecordingWriter
 from damond.traces.text import TextParser
 from damond.traces.ticks import Ticker
@@ -31,10 +33,10 @@ Ticks = Iterator[tuple[str, Settings, Observation]]
 
 
 def record(
-    provider: ConfiguredTargets,
+    provider: TargetProvider,
     path: Path,
     duration_s: float,
-    borrowed: int | None,
+    source: AccessSource,
     *,
     listen: bool,
 ) -> int:
@@ -48,7 +50,7 @@ def record(
         if listen:
             ticks = _heard(stack.enter_context(tracepoint.listening()), going_since)
         else:
-            ticks = _watched(stack, provider, borrowed, going_since)
+            ticks = _watched(stack, provider, source, going_since)
         writer = stack.enter_context(RecordingWriter(path))
         say(f"recording to {path}. Ctrl-C ends it.")
         last_s = _write(ticks, writer, residency_known=not listen)
@@ -77,19 +79,19 @@ def _write(ticks: Ticks, writer: RecordingWriter, residency_known: bool) -> dict
 
 def _watched(
     stack: ExitStack,
-    provider: ConfiguredTargets,
-    borrowed: int | None,
+    provider: TargetProvider,
+    source: AccessSource,
     going: Callable[[float], bool],
 ) -> Ticks:
-    """Takes DAMON at once, but starts the command only when the ticks are asked for."""
+    """Opens the source at once, but starts the command only when the ticks are asked for."""
     config, targets = provider.load()
     if not targets:
         raise InputError("name what to record: --pid, --unit, --cgroup, --process or -- COMMAND")
     try:
-        checks.require(borrowed, moving=False)
+        checks.require(source, choose_tier(), moving=False)
     except DamonTakenError as error:
         raise DamondError(f"{error}\nOr record what it sees: damond record --listen") from None
-    watcher = stack.enter_context(closing(Watcher(lambda _, reason: say(reason), borrowed)))
+    watcher = stack.enter_context(closing(Watcher(source, lambda _, reason: say(reason))))
     watcher.hold(True)
 
     def ticks() -> Ticks:
@@ -97,7 +99,7 @@ def _watched(
         settings = {target.name: target.settings for target in targets}
         began_s, origins_s = time.monotonic(), dict[str, float]()
         histories = defaultdict[str, History](History)
-        while going(began_s) and not provider.finished(watcher.scanner.censuses):
+        while going(began_s) and not provider.finished(watcher.scanner.found):
             tick = watcher.next_tick(histories)
             for name in tick.counts:
                 seen = tick.observation(name, origins_s.setdefault(name, tick.end_s))

@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 
 from damond.api.status import HEAT_BINS, Cost, Heat, ModelHealth, State, TargetStatus
+from damond.daemon.holds import MISSING_TICKS
 from damond.daemon.target import Target
 from damond.memory.savings import Savings
 from damond.units import format_duration, format_size
@@ -31,10 +32,10 @@ def _heat(accessed: Bools, p_hot: Floats, far: Floats | Bools) -> Heat:
 
 def _holds(target: Target, plan: Plan) -> tuple[float, list[str]]:
     """How much of the target may not be paged out now, and why."""
-    obstacles = {} if target.config.dry_run else target.obstacles
-    reasons, held_bytes = sorted(set(obstacles.values())), plan.held_bytes
-    if target.observation and obstacles:
-        held_bytes += target.observation.own_bytes @ np.isin(plan.cells.space, list(obstacles))
+    held = {} if target.config.dry_run else target.holds.by_pid
+    reasons, held_bytes = sorted(set(held.values())), plan.held_bytes
+    if target.observation and held:
+        held_bytes += target.observation.own_bytes @ np.isin(plan.cells.space, list(held))
     if plan.held_bytes:
         size, wait = format_size(plan.held_bytes), format_duration(math.ceil(plan.hold_s))
         reasons.append(f"stalls have passed the budget, so {size} stays in RAM for another {wait}")
@@ -43,8 +44,8 @@ def _holds(target: Target, plan: Plan) -> tuple[float, list[str]]:
 
 def _state(target: Target, watching: bool) -> tuple[State, str | None]:
     """The controls' states are laid over these when the status is asked for."""
-    problem, seen = target.census.problem, target.observation
-    if not target.census.members:
+    problem, seen = target.found.problem, target.observation
+    if not target.found.objects:
         return "waiting", problem or "no process matches"
     if not watching or target.plan is None or seen is None:
         return "waiting", problem or "no private anonymous memory found yet"
@@ -54,25 +55,25 @@ def _state(target: Target, watching: bool) -> tuple[State, str | None]:
         return "held", why
     if target.plan.time_s < target.config.settings.warmup_s:
         return "warming_up", why
-    if doubt := target.doubt():
-        return "held", doubt
+    if target.holds.missing_ticks:
+        return "held", MISSING_TICKS
     return "active", why
 
 
 def _skipped_bytes(target: Target) -> dict[str, int]:
-    surveys = [member.survey for member in target.census.members.values()]
+    surveys = [each.survey for each in target.found.objects.values()]
     skipped = sum((survey.skipped_bytes for survey in surveys), Counter[str]())
     hugetlb = reduce(or_, (Counter(each.hugetlb_bytes) for each in surveys), Counter[int]())
-    skipped.update(hugetlb=hugetlb.total(), incompressible=target.tier.incompressible_bytes)
+    skipped.update(hugetlb=hugetlb.total(), incompressible=target.tracker.incompressible_bytes)
     return +skipped
 
 
 def describe(target: Target, watching: bool) -> TargetStatus:
     """A target as of its last tick. `watching` says whether it has cells now."""
-    config, tier, members = target.config, target.tier, target.census.members.values()
+    config, tracker, objects = target.config, target.tracker, target.found.objects.values()
     state, why = _state(target, watching)
     seen, plan = target.observation, target.plan if watching else None
-    heat, savings = Heat(), Savings() if config.dry_run else target.savings
+    heat, savings = Heat(), Savings() if config.dry_run else tracker.savings
     far_bytes = savings.far_bytes
     if seen and plan:
         far = seen.feedback.far_share if seen.feedback else target.engine.planner.simulated_tier.far
@@ -84,23 +85,23 @@ def describe(target: Target, watching: bool) -> TargetStatus:
         state=state,
         why=why,
         dry_run=config.dry_run,
-        pids=list(target.census.members),
+        pids=list(target.found.objects),
         cells=len(plan.cells) if plan else 0,
-        watched_bytes=int(sum(member.survey.own_bytes.sum() for member in members)),
+        watched_bytes=int(sum(each.survey.own_bytes.sum() for each in objects)),
         far_bytes=far_bytes,
         pool_bytes=None if config.dry_run else savings.pool_bytes,
         saved_bytes=max(savings.far_bytes - savings.pool_bytes, 0),
         skipped_bytes=_skipped_bytes(target),
         held_bytes=int(plan.held_bytes) if plan else 0,
         hold_s=plan.hold_s if plan else 0.0,
-        stall_share=target.stall_share if seen and seen.feedback else None,
+        stall_share=target.stalls.share if seen and seen.feedback else None,
         stall_budget_share=config.settings.stall_share,
         save_share=config.settings.save_share,
-        stall_s_total=target.stall_s_total,
-        paged_out_bytes_total=tier.moved_bytes["pageout"],
-        prefetched_bytes_total=tier.moved_bytes["prefetch"],
-        prefetch_hit_bytes_total=tier.hit_bytes,
-        refaulted_bytes_total=tier.refaulted_bytes,
+        stall_s_total=target.stalls.total_s,
+        paged_out_bytes_total=tracker.moved_bytes["pageout"],
+        prefetched_bytes_total=tracker.moved_bytes["prefetch"],
+        prefetch_hit_bytes_total=tracker.hit_bytes,
+        refaulted_bytes_total=tracker.refaulted_bytes,
         model=ModelHealth(name=str(config.model or "embedded"), **vars(target.engine.health)),
         heat=heat,
     )

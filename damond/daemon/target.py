@@ -1,33 +1,32 @@
-"""One target: its engine, its tier, and a tick's steps for it."""
+"""One target: its engine, its memory, and a tick's steps for it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from damond.access.layout import Watched
 from damond.access.watcher import Tick
 from damond.audit.journal import Journal
 from damond.config.schema import TargetConfig
 from damond.daemon.controls import Controls
+from damond.daemon.holds import Holds
 from damond.daemon.recorder import Recorder
-from damond.daemon.state import HistoryHeader, StateFolder
+from damond.daemon.restore import Restorer
+from damond.daemon.saved_history import SavedHistory
+from damond.daemon.state import StateFolder
 from damond.kernel.memory import Memory
-from damond.kernel.ownership import boot_id
 from damond.kernel.stalls import SwapinDelays
-from damond.memory import savings
-from damond.memory.mover import Kind, Mover
-from damond.memory.tracker import Tier
+from damond.memory.mover import Mover
+from damond.memory.objects import MemoryObject
+from damond.memory.process_counters import StallMeter
+from damond.memory.tracker import MemoryTracker
 from damond.targets.scanner import TargetProcesses
 from damond_policy.decide.reasons import explain
 from damond_policy.engine import Engine
-from damond_policy.errors import InputError
 from damond_policy.observation import Observation
 from damond_policy.plan import Plan
 from damond_policy.predict.model import Model
 
 # The cells that all targets together may probe in a tick, each with 2 KiB of pagemap.
 PROBES_PER_TICK = 2048
-FIRST_SAVE_S, SAVE_EVERY_S = 30.0, 300.0
-RESTORE_RETRY_S = 5.0
-STALL_MEMORY_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -40,119 +39,81 @@ class Services:
     recorder: Recorder
     mover: Mover
     delays: SwapinDelays
+    sample_s: float
 
 
 class Target:
     """Lives for as long as the configuration selects the same processes under its name."""
 
     def __init__(self, config: TargetConfig, model: Model, services: Services) -> None:
-        self.name, self.config, self.services = config.name, config, services
+        self.name, self.services = config.name, services
         self.engine = Engine(model, config.settings)
-        self.tier = Tier(services.mover, services.delays)
-        self.census = TargetProcesses()
-        self.watched: Watched | None = None
+        self.holds = Holds(self.name, services.controls, services.journal)
+        self.tracker = MemoryTracker(
+            services.mover, services.delays, services.sample_s, self.holds.reason
+        )
+        self.restorer = Restorer(self.name, services.controls, self.tracker, self.holds)
+        self.history = SavedHistory(self.name, services.folder, services.journal, self.engine)
+        self.stalls = StallMeter()
+        self.found = TargetProcesses()
         self.observation: Observation | None = None
         self.plan: Plan | None = None
-        self.obstacles: dict[int, str] = {}
-        """Why nothing of a process may be paged out now, by pid."""
-        self.savings = savings.Savings()
-        self.restore_error: str | None = None
-        self.stall_share = self.stall_s_total = 0.0
-        self._refaulted_bytes = 0
-        self._origin_s: float | None = None
-        self._save_at_s = self._restore_at_s = 0.0
-        self._retired, self._fresh = False, True
-        self._saved = self._load_history()
+        self._objects: Mapping[int, MemoryObject] = {}
+        self._fresh = True
+        self.reconfigure(config, model)
 
     def reconfigure(self, config: TargetConfig, model: Model) -> None:
         self.config, self.engine.settings, self.engine.model = config, config.settings, model
+        self.holds.dry_run = config.dry_run
 
     def retire(self) -> None:
         """It has left the configuration."""
-        self._retired = True
+        self.holds.retired = True
         self.services.recorder.end(self.name)
         self.services.folder.remove_history(self.name)
 
-    def _veto(self, kind: Kind) -> str | None:
-        """Called on the mover's thread: whatever has happened since a move was queued."""
-        controls = self.services.controls
-        if self._retired:
-            return "the target was removed"
-        if kind == "restore":
-            return None if self.name in controls.restoring else "the restore was called off"
-        if controls.paused(self.name):
-            return "paused"
-        if self.config.dry_run:
-            return "it is now a dry run"
-        return self.services.journal.audit.problem or self.doubt() if kind == "pageout" else None
-
-    def doubt(self) -> str | None:
-        """Why the engine has stopped paging out, if it has."""
-        return "most ticks are missed; give damond more CPU" if self.engine.planner.blind else None
-
     def log_outcomes(self) -> None:
-        for outcome in self.tier.collect():
+        for outcome in self.tracker.collect():
             fields = {key: value for key, value in vars(outcome).items() if key != "pending"}
             self.services.journal.audit.event("outcome", target=self.name, **fields)
-            if outcome.move == "restore" and self.name in self.services.controls.restoring:
-                self.restore_error = outcome.error or self.census.problem
-                if self.restore_error is None:
-                    self.services.controls.restored(self.name)
+            self.restorer.take(outcome, self.found)
 
-    def observe(self, tick: Tick, census: TargetProcesses, memory: Memory) -> Observation | None:
+    def observe(self, tick: Tick, found: TargetProcesses, memory: Memory) -> Observation | None:
         """What this tick shows of the target; None if it wasn't seen."""
-        self.census = census
-        seen = self._see(tick, census, memory)
-        samples = self.tier.counters.samples if seen and seen.feedback else {}
+        self.found, seen = found, None
+        if self.name in tick.counts and found.among(tick.watched[self.name].objects):
+            seen = self.observation = self._see(tick, memory)
         if not self.config.dry_run:
-            self.savings = savings.measure(census, samples, memory)
+            self.tracker.measure_savings(found, memory, just_read=seen is not None)
         return seen
 
-    def _see(self, tick: Tick, census: TargetProcesses, memory: Memory) -> Observation | None:
-        if self.name not in tick.counts or not census.among(tick.watched[self.name].members):
-            return None
-        self.watched = tick.watched[self.name]
-        if self._origin_s is None:
-            self._origin_s = self._recall(self.watched) or tick.end_s
-            self._save_at_s = tick.end_s + FIRST_SAVE_S
-        self.tier.lay_over(self.watched, census)
-        seen = tick.observation(self.name, self._origin_s)
-        if not self.config.dry_run:
-            seen = self._with_feedback(seen, tick, memory)
-        self.observation = seen
-        return seen
-
-    def _with_feedback(self, seen: Observation, tick: Tick, memory: Memory) -> Observation:
-        share = len(seen.cells) / sum(map(len, tick.counts.values()))
+    def _see(self, tick: Tick, memory: Memory) -> Observation:
+        self._objects = tick.watched[self.name].objects
+        if self.history.origin_s is None:
+            self._fresh = not self.history.begin(self._objects, tick.end_s)
+            if self._fresh:
+                self.engine = Engine(self.engine.model, self.engine.settings)
+        self.tracker.lay_over(tick.watched[self.name], self.found)
+        seen = tick.observation(self.name, self.history.origin_s or tick.end_s)
+        if self.config.dry_run:
+            return seen
+        tracker, share = self.tracker, len(seen.cells) / sum(map(len, tick.counts.values()))
         probes = int(PROBES_PER_TICK * share) + 1
-        accesses, feedback = self.tier.measure(seen.accesses, tick.end_s, memory, probes)
-        # A floor, for waits that neither delay accounting nor PSI saw.
-        back_bytes = self.tier.refaulted_bytes - self._refaulted_bytes
-        self._refaulted_bytes += back_bytes
-        stall_s = max(feedback.stall_s, self.config.settings.refault_cost_s(back_bytes))
-        self.stall_s_total += stall_s
-        self.stall_share += (stall_s - self.stall_share * tick.covered_s) / STALL_MEMORY_S
-        problem = self.services.journal.audit.problem
-        self._set_obstacles(
-            dict.fromkeys(self.tier.pids, problem) if problem else self.tier.obstacles(memory)
+        accesses, feedback = tracker.measure(seen.accesses, tick.end_s, memory, probes)
+        nominal_s = self.config.settings.refault_cost_s(1)
+        stall_s = self.stalls.add(
+            feedback.stall_s, tracker.refaulted_bytes, nominal_s, tick.covered_s
         )
-        paused = self.services.controls.paused(self.name)
-        allowed = not paused and self.tier.unobstructed(self.obstacles)
+        self.holds.update(tracker.hold_reasons(memory), tracker.pids)
+        allowed = not self.holds.paused and tracker.outside(self.holds.by_pid)
         feedback = replace(feedback, stall_s=stall_s, may_page_out=allowed)
         return replace(seen, accesses=accesses, feedback=feedback)
-
-    def _set_obstacles(self, obstacles: dict[int, str]) -> None:
-        old, self.obstacles = set(self.obstacles.values()), obstacles
-        for why in sorted(set(obstacles.values()) - old):
-            part = "" if obstacles.keys() >= self.tier.pids else " for part of it"
-            self.services.journal.note("held", f"paging out stops{part}: {why}", self.name)
-        if old and not obstacles:
-            self.services.journal.note("released", "paging out resumes", self.name)
 
     def decide(self, observation: Observation) -> Plan:
         """The recording gets exactly what the engine does, so that replay decides the same."""
         self.services.recorder.write(self.name, self.engine, observation, fresh=self._fresh)
         self.plan, self._fresh = self.engine.step(observation), False
+        self.holds.missing_ticks = self.engine.planner.blind
         return self.plan
 
     def record(self, plan: Plan) -> bool:
@@ -160,74 +121,20 @@ class Target:
         journal = self.services.journal
         for notice in plan.notices:
             journal.note(notice.event, notice.reason, self.name, time_s=plan.time_s)
-        if self.services.controls.paused(self.name):
+        if self.holds.paused:
             return False
         decisions = explain(plan, self.engine.model)
         return journal.audit.decisions(self.name, decisions, dry_run=self.config.dry_run)
 
     def act(self, plan: Plan, on_record: bool) -> None:
         """Queue a plan's moves. Bringing memory back does no harm, so it needs no record."""
-        if self.config.dry_run or self.services.controls.paused(self.name):
+        if self.config.dry_run or self.holds.paused:
             return
-        self.tier.submit("prefetch", plan.prefetch, plan.time_s, self._veto)
-        self.tier.submit("refresh", plan.refresh, plan.time_s, self._veto)
-        if not self.obstacles.keys() >= self.tier.pids:
-            allowed = self.tier.unobstructed(self.obstacles)
-            self.tier.remap_stranded(self.savings, allowed, plan.time_s, self._veto)
+        self.tracker.submit("prefetch", plan.prefetch, plan.time_s)
+        self.tracker.submit("refresh", plan.refresh, plan.time_s)
+        self.tracker.remap_stranded(self.holds.by_pid, plan.time_s)
         if on_record:
-            self.tier.submit("pageout", plan.pageout, plan.time_s, self._veto)
-
-    def continue_restore(self, now_s: float, *, known: bool) -> None:
-        """Bring everything back once earlier moves have ended, and try again while that fails.
-
-        `known` says that the target's processes have been looked for.
-        """
-        untouched = self.config.dry_run and not self.tier.moved_bytes["pageout"]
-        if untouched or (known and not self.census.members and not self.census.problem):
-            self.services.controls.restored(self.name)
-        elif self.tier.idle and now_s >= self._restore_at_s:
-            self._restore_at_s, self.restore_error = now_s + RESTORE_RETRY_S, self.census.problem
-            self.tier.restore(self.census, now_s - (self._origin_s or now_s), self._veto)
-
-    def _load_history(self) -> HistoryHeader | None:
-        """Before any cells are laid out, so that those of a large target go where they were."""
-        try:
-            if saved := self.services.folder.load_history(self.name):
-                self.engine.restore(saved[1])
-                return saved[0]
-        except InputError as error:
-            reason = f"{error}; learning starts afresh"
-            self.services.journal.note("state_refused", reason, self.name)
-        return None
-
-    def _recall(self, watched: Watched) -> float | None:
-        """Keep the saved history if it is of these very processes. Returns its time origin."""
-        if self._saved is None:
-            return None
-        same = [
-            watched.members[identity[0]].process.identity == identity
-            for identity in self._saved.identities
-            if identity[0] in watched.members
-        ]
-        if not (same and all(same)):
-            self.engine = Engine(self.engine.model, self.engine.settings)
-            return None
-        self._fresh = False
-        reason = "continuing from its saved history"
-        self.services.journal.note("history_restored", reason, self.name)
-        return self._saved.origin_s
+            self.tracker.submit("pageout", plan.pageout, plan.time_s)
 
     def save(self, now_s: float | None = None) -> None:
-        """Save what was learned if that is due at `now_s` or, without it, in any case."""
-        if self.watched is None or self._origin_s is None:
-            return
-        if now_s is not None and now_s < self._save_at_s:
-            return
-        self._save_at_s = (now_s or 0) + SAVE_EVERY_S
-        processes = [member.process for member in self.watched.members.values()]
-        if not any(process.alive() for process in processes):
-            self.services.folder.remove_history(self.name)
-            return
-        identities = [process.identity for process in processes]
-        header = HistoryHeader(boot_id=boot_id(), origin_s=self._origin_s, identities=identities)
-        self.services.folder.save_history(self.name, header, self.engine.state())
+        self.history.save(self.engine, self._objects, now_s)

@@ -17,9 +17,6 @@ from damond.kernel.ownership import Claim, load, store
 from damond_policy.arrays import Floats, Ints
 from damond_policy.errors import DamondError
 
-SAMPLE_S = 0.1
-AGGREGATION_S = 1.0
-
 Layout = Sequence[tuple[int, Ints]]
 """Pids, each with the ranges to watch in it."""
 
@@ -53,19 +50,20 @@ class _Marker:
 class Kdamond:
     """Counts accesses to fixed ranges. Its one scheme only reports, so it can do no harm."""
 
-    def __init__(self, claim: Claim) -> None:
+    def __init__(self, claim: Claim, sample_s: float, aggregation_s: float) -> None:
         self._claim = claim
         self._context = claim.folder / "contexts/0"
         self._marker = _Marker()
         self._written: list[tuple[int, Ints]] = []
         self._layout: Layout = []
-        self._pid: int | None = None
+        self.pid: int | None = None
+        """The kernel thread's. Each new layout has a new one."""
         _require("fvaddr" in (load(self._context / "avail_operations") or ""), "watch processes")
         most = 2**32 - 1
         for name, value in {
             "operations": "fvaddr",
-            "monitoring_attrs/intervals/sample_us": round(SAMPLE_S * 1e6),
-            "monitoring_attrs/intervals/aggr_us": round(AGGREGATION_S * 1e6),
+            "monitoring_attrs/intervals/sample_us": round(sample_s * 1e6),
+            "monitoring_attrs/intervals/aggr_us": round(aggregation_s * 1e6),
             "monitoring_attrs/nr_regions/min": 3,
             "schemes/nr_schemes": 1,
             "schemes/0/action": "stat",
@@ -87,11 +85,6 @@ class Kdamond:
         self._require_ours()
         return self._claim.running()
 
-    def pid(self) -> int | None:
-        """The kernel thread's pid."""
-        pid = int(load(self._claim.folder / "pid") or -1)
-        return pid if pid > 0 else None
-
     def pin(self, layout: Layout) -> None:
         """Watch these ranges from now on. Raises ProcessLookupError if a pid has gone."""
         self._require_ours()
@@ -105,7 +98,7 @@ class Kdamond:
         store(self._context / "monitoring_attrs/nr_regions/max", max(count, 3))
         # `commit` would stretch the old regions instead of taking the new ones.
         self._claim.stop()
-        self._layout = layout
+        self._layout, self.pid = layout, None
         if not layout:
             return
         try:
@@ -116,7 +109,7 @@ class Kdamond:
             raise DamondError(
                 f"DAMON did not start: {error.strerror}. Run: damond doctor"
             ) from None
-        self._pid = self.pid()
+        self.pid = max(int(load(self._claim.folder / "pid") or 0), 0) or None
 
     def _write_targets(self, targets: list[tuple[int, Ints]]) -> None:
         """Write what differs from last time. A running kdamond doesn't look at these files."""
@@ -143,10 +136,10 @@ class Kdamond:
         """
         self._marker.touch()
 
-    def aggregations(self) -> float:
-        """No fewer than the kdamond has made since it started: it sleeps once for each sample."""
-        status = files.counters((files.setting(f"/proc/{self._pid}/status") or "").encode())
-        return status.get("voluntary_ctxt_switches", math.nan) * SAMPLE_S / AGGREGATION_S
+    def sleeps(self) -> float:
+        """How often the kdamond has slept: at least once for each sample. NaN if unknown."""
+        status = files.counters((files.setting(f"/proc/{self.pid}/status") or "").encode())
+        return status.get("voluntary_ctxt_switches", math.nan)
 
     def await_report(self) -> bool:
         """Block until the current aggregation ends. Returns False if the kdamond has stopped."""

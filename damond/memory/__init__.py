@@ -1,0 +1,1 @@
+"""Memory objects, where their pages are, and the mover."""

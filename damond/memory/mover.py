@@ -12,19 +12,19 @@ from typing import Literal
 
 import numpy as np
 
-from damond.kernel import mappings, moves, numa, pagemap, ranges
+from damond.kernel import moves, numa, pagemap, ranges
 from damond.kernel.files import PAGE_BYTES
 from damond.kernel.memory import Memory
 from damond.kernel.pagemap import Flags
+from damond.memory.objects import MemoryObject
 from damond.memory.probes import Probes
-from damond.targets.scanner import TrackedProcess
-from damond.tiers.compressibility import BLOCK_BYTES, page_out_if_it_compresses
+from damond.tiers.tier import BLOCK_BYTES, Tier
 from damond.units import format_size
-from damond_policy.arrays import Ints
+from damond_policy.arrays import Bools, Ints
 from damond_policy.cells import Cells
 
 Kind = Literal["prefetch", "refresh", "remap", "pageout", "restore"]
-Veto = Callable[[Kind], str | None]
+HoldReason = Callable[[Kind], str | None]
 """Asked before each step: why the move may not go on, if anything."""
 URGENCY: tuple[Kind, ...] = ("prefetch", "refresh", "remap", "pageout", "restore")
 # The most that is moved between two looks at the room left, and at what else is waiting.
@@ -33,25 +33,23 @@ STEP_BYTES = 4 << 20
 MAX_WAIT_S = 0.5
 NO_ROOM = "there is no room below the memory limit"
 
-_rng = np.random.default_rng()
-
 
 @dataclass
 class Move:
-    """A few cells of one process, or, for a restore with none, the rest of the process.
+    """A few cells of one object, or, for a restore with none, the rest of it.
 
     The mover fills in the fields that have defaults.
     """
 
     kind: Kind
-    member: TrackedProcess
+    owner: MemoryObject
     cells: Cells
     probes: Probes
     skip: Ints
     """The pages that a pageout spares, or that a prefetch leaves unmapped as witnesses."""
     avoid: Ints
     """The blocks that are known not to compress."""
-    veto: Veto
+    hold_reason: HoldReason
     done: deque[Move]
     time_s: float
     """When it was decided."""
@@ -67,7 +65,8 @@ class Move:
 class Mover:
     """Works through moves, the most urgent first, and appends each to its `done`."""
 
-    def __init__(self) -> None:
+    def __init__(self, tier: Tier) -> None:
+        self.tier = tier
         self.failure: BaseException | None = None
         self._queue = queue.PriorityQueue[tuple[int, int, Move | None]]()
         self._order = itertools.count()
@@ -112,7 +111,7 @@ class Mover:
     def _attempt(self, move: Move) -> None:
         move.began_s, move.error = time.monotonic(), None
         try:
-            with numa.faulting_as(move.member.process):
+            with numa.faulting_as(move.owner.process):
                 self._carry_out(move)
         except ProcessLookupError:
             move.error = "the process has exited or exec'd"
@@ -121,27 +120,27 @@ class Mover:
         move.ended_s = time.monotonic()
 
     def _carry_out(self, move: Move) -> None:
-        process, spans = move.member.process, ranges.of_cells(move.cells)
+        owner, spans = move.owner, ranges.of_cells(move.cells)
         if move.kind != "restore":
-            spans = ranges.intersection(spans, move.member.survey.extents)
+            spans = ranges.intersection(spans, owner.survey.extents)
         elif not len(spans):
-            spans = mappings.swapped_ranges(process)
+            spans = owner.far_ranges()
         for step in _steps(spans):
             if move.kind == "pageout":
                 self._may_page_out.wait(MAX_WAIT_S)
-            move.error = "damond is stopping" if self._closed else move.veto(move.kind)
+            move.error = "damond is stopping" if self._closed else move.hold_reason(move.kind)
             if move.error:
                 break
             if move.before is None:
-                move.before = move.probes.read(process, move.avoid)
-            _STEPS[move.kind](move, step)
+                move.before = move.probes.read(owner, move.avoid)
+            _STEPS[move.kind](self.tier, move, step)
             if move.error:
                 break
         if move.before is not None:
             avoid = np.append(move.avoid, np.array(move.incompressible, np.int64))
-            move.after = move.probes.read(process, avoid)
-        if not (len(move.cells) or move.error) and (left := mappings.swapped_bytes(process)):
-            move.error = f"{format_size(left)} of process {process.pid} is still in swap"
+            move.after = move.probes.read(owner, avoid)
+        if not (len(move.cells) or move.error) and (left := owner.far_bytes()):
+            move.error = f"{format_size(left)} of process {owner.process.pid} is still in swap"
 
 
 def _steps(spans: Ints) -> list[Ints]:
@@ -159,66 +158,55 @@ def _by_block(pages: Ints) -> list[Ints]:
     return np.split(pages, cuts) if len(pages) else []
 
 
-def _page_out(move: Move, spans: Ints) -> None:
-    process, pages = move.member.process, ranges.pages(spans)
-    chosen = pagemap.movable(pagemap.read(process, spans)) & ~np.isin(pages, move.skip)
-    free_bytes = 0.0
-    for block in _by_block(pages[chosen & ~np.isin(pages // BLOCK_BYTES, move.avoid)]):
-        if free_bytes < BLOCK_BYTES:
-            memory = Memory()
-            if obstacle := move.member.obstacle or memory.obstacle(move.member.cgroup):
-                move.error = obstacle
-                return
-            free_bytes = min(memory.store_bytes(move.member.cgroup), STEP_BYTES)
-        fitting = block[: int(free_bytes // PAGE_BYTES)]
-        moved_bytes, compresses = page_out_if_it_compresses(process, fitting, _rng)
-        move.moved_bytes += moved_bytes
-        free_bytes -= moved_bytes
-        if not compresses:
-            move.incompressible.append(int(block[0] // BLOCK_BYTES))
-
-
-def _swapped_pages(move: Move, spans: Ints) -> Ints:
-    pages: Ints = ranges.pages(spans)[pagemap.swapped(pagemap.read(move.member.process, spans))]
+def _pages(move: Move, spans: Ints, wanted: Callable[[Flags], Bools]) -> Ints:
+    pages: Ints = ranges.pages(spans)[wanted(move.owner.page_flags(spans))]
     return pages
 
 
-def _bring_back(move: Move, spans: Ints) -> None:
-    process, pages = move.member.process, _swapped_pages(move, spans)
+def _page_out(tier: Tier, move: Move, spans: Ints) -> None:
+    owner, pages, free_bytes = move.owner, _pages(move, spans, pagemap.movable), 0.0
+    spared = np.isin(pages, move.skip) | np.isin(pages // BLOCK_BYTES, move.avoid)
+    for block in _by_block(pages[~spared]):
+        if free_bytes < BLOCK_BYTES:
+            free_bytes, reason = tier.capacity(owner.cgroup, Memory())
+            if reason := owner.hold_reason or reason:
+                move.error = reason
+                return
+        moved_bytes, suits = tier.send(
+            owner, block[: int(min(free_bytes, BLOCK_BYTES)) // PAGE_BYTES]
+        )
+        move.moved_bytes += moved_bytes
+        free_bytes -= moved_bytes
+        if not suits:
+            move.incompressible.append(int(block[0] // BLOCK_BYTES))
+
+
+def _bring_back(tier: Tier, move: Move, spans: Ints) -> None:
+    pages = _pages(move, spans, pagemap.swapped)
     if not len(pages):
         return
     # The policy plans to a whole margin below the limit. Half of one is the last line.
-    if Memory().room_bytes(move.member.cgroup, margins=0.5) < len(pages) * PAGE_BYTES:
+    if Memory().room_bytes(move.owner.cgroup, margins=0.5) < len(pages) * PAGE_BYTES:
         move.error = NO_ROOM
         return
     witness = np.isin(pages, move.skip)
-    moves.touch(process, pages[~witness])
-    if witness.any() and not process.main_thread_exited():
-        moves.decompress(process, pages[witness])
+    tier.fetch(move.owner, pages[~witness], pages[witness])
     move.moved_bytes += len(pages) * PAGE_BYTES
 
 
-def _remap(move: Move, spans: Ints) -> None:
-    """Map the blocks that are stranded in the swap cache: only then can they be paged out."""
-    process = move.member.process
-    for block in _by_block(_swapped_pages(move, spans)):
-        sample = _rng.choice(block, 1)
-        in_ram = moves.was_in_ram(process, sample)
-        # If a fork maps it too, it is in use, and a second mapping would pin it in RAM.
-        if in_ram and pagemap.movable(pagemap.read(process, ranges.from_pages(sample))).all():
-            _bring_back(move, ranges.from_pages(block))
-        else:
-            moves.page_out(process, sample)
+def _remap(tier: Tier, move: Move, spans: Ints) -> None:
+    for block in _by_block(_pages(move, spans, pagemap.swapped)):
+        if tier.is_stranded(move.owner, block):
+            _bring_back(tier, move, ranges.from_pages(block))
 
 
-def _refresh(move: Move, spans: Ints) -> None:
-    process = move.member.process
-    pages = ranges.pages(spans)[pagemap.movable(pagemap.read(process, spans))]
-    moves.touch(process, pages)
+def _refresh(_tier: Tier, move: Move, spans: Ints) -> None:
+    pages = _pages(move, spans, pagemap.movable)
+    moves.touch(move.owner.process, pages)
     move.moved_bytes += len(pages) * PAGE_BYTES
 
 
-_STEPS: dict[Kind, Callable[[Move, Ints], None]] = {
+_STEPS: dict[Kind, Callable[[Tier, Move, Ints], None]] = {
     "pageout": _page_out,
     "prefetch": _bring_back,
     "restore": _bring_back,

@@ -5,11 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from damond.kernel import pagemap
 from damond.kernel.files import PAGE_BYTES
 from damond.kernel.pagemap import EXCLUSIVE, Flags
-from damond.kernel.process import Process
-from damond.tiers.compressibility import BLOCK_BYTES
+from damond.memory.objects import MemoryObject
+from damond.tiers.tier import BLOCK_BYTES
 from damond_policy.arrays import Bools, Ints
 from damond_policy.cells import Cells
 
@@ -37,11 +36,11 @@ class Probes:
     def take(self, index: Ints) -> Self:
         return type(self)(self.start[index], self.pages[index])
 
-    def read(self, process: Process, avoid: Ints) -> Flags:
-        """The pagemap flags of cells of one process. Pages of the blocks to `avoid` can't move."""
+    def read(self, owner: MemoryObject, avoid: Ints) -> Flags:
+        """The flags of cells of one object. Pages of the blocks to `avoid` can't move."""
         real = self.pages > 0
         spans = np.column_stack([self.start[real], (self.start + self.pages * PAGE_BYTES)[real]])
-        found = pagemap.read(process, spans)
+        found = owner.page_flags(spans)
         if len(found) < len(self.start) * PROBE_PAGES:
             padded = np.zeros((*self.pages.shape, STRIPE_PAGES), np.uint8)
             padded[np.arange(STRIPE_PAGES) < self.pages[..., None]] = found
@@ -56,3 +55,9 @@ class Probes:
         stripe, page = np.divmod(np.flatnonzero(chosen), STRIPE_PAGES)
         addresses: Ints = self.start.ravel()[stripe] + page * PAGE_BYTES
         return addresses
+
+
+def count_pages(pages: Bools) -> Ints:
+    """Per row. Counting packed bits is several times faster than summing booleans."""
+    counts: Ints = np.bitwise_count(np.packbits(pages, axis=1).view(np.uint64)).sum(1, np.int16)
+    return counts

@@ -1,16 +1,16 @@
 """Per-process counters: how long a target stalled, and whose pages may have moved."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from damond.kernel import cgroups
 from damond.kernel.process import Activity, Process, Usage
 from damond.kernel.stalls import SwapinDelays
-from damond.targets.scanner import TrackedProcess
 
 # A child that took less CPU than this has read no memory to speak of.
 MIN_CHILD_CPU_S = 0.02
+STALL_MEMORY_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -34,30 +34,30 @@ class ProcessCounters:
     """One target's counters. The dearer ones are read only when the cheap ones have moved."""
 
     def __init__(self, delays: SwapinDelays) -> None:
-        self.samples: dict[Process, CounterReading] = {}
+        self.readings: dict[Process, CounterReading] = {}
         """The processes that are still alive."""
         self._delays = delays
         self._pressure_s: dict[Path, float] = {}
 
-    def read(self, members: Mapping[int, TrackedProcess], own_cgroups: Iterable[Path]) -> float:
+    def read(self, processes: Iterable[Process], own_cgroups: Iterable[Path]) -> float:
         """Read every process. Returns the time that the target stalled since the last call."""
-        samples, delay_s = {}, 0.0
-        children = {pid for sample in self.samples.values() for pid in sample.children}
-        for member in members.values():
-            old = self.samples.get(member.process)
+        readings, delay_s = {}, 0.0
+        children = {pid for reading in self.readings.values() for pid in reading.children}
+        for process in processes:
+            old = self.readings.get(process)
             try:
-                samples[member.process] = new = self._sample(member.process, old)
+                readings[process] = new = self._read(process, old)
             except ProcessLookupError:
                 continue
             if old:
                 delay_s += max(0.0, new.delay_s - old.delay_s)
-            elif member.process.pid in children:
+            elif process.pid in children:
                 delay_s += new.delay_s
-        self.samples = samples
+        self.readings = readings
         # PSI alone counts a wait for a disk, but only for pages that the kernel thought in use.
         return max(delay_s, self._pressure(set(own_cgroups)))
 
-    def _sample(self, process: Process, old: CounterReading | None) -> CounterReading:
+    def _read(self, process: Process, old: CounterReading | None) -> CounterReading:
         process.require_alive()
         activity = process.activity()
         if old is None:
@@ -87,3 +87,19 @@ class ProcessCounters:
         topmost = [each for each in groups if groups.isdisjoint(cgroups.lineage(each)[1:])]
         old, self._pressure_s = self._pressure_s, {c: cgroups.stalled_s(c) for c in topmost}
         return sum(max(0.0, total - old.get(c, total)) for c, total in self._pressure_s.items())
+
+
+class StallMeter:
+    """A target's stalls, in all and as a share of the last minute or so."""
+
+    def __init__(self) -> None:
+        self.total_s = self.share = 0.0
+        self._refaulted_bytes = 0
+
+    def add(self, stall_s: float, refaulted_bytes: int, byte_cost_s: float, tick_s: float) -> float:
+        """Returns the tick's stall. The running total of refaults shows waits that went unseen."""
+        stall_s = max(stall_s, (refaulted_bytes - self._refaulted_bytes) * byte_cost_s)
+        self._refaulted_bytes = refaulted_bytes
+        self.total_s += stall_s
+        self.share += (stall_s - self.share * tick_s) / STALL_MEMORY_S
+        return stall_s

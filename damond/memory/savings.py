@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from damond.kernel import cgroups, swap
+from damond.kernel import cgroups
 from damond.kernel.memory import Memory
 from damond.kernel.process import Process
 from damond.memory.process_counters import CounterReading
 from damond.targets.scanner import TargetProcesses
+from damond.tiers.tier import Tier
 
 
 @dataclass(frozen=True)
@@ -23,25 +24,25 @@ class Savings:
 
 
 def measure(
-    census: TargetProcesses, samples: Mapping[Process, CounterReading], memory: Memory
+    found: TargetProcesses, readings: Mapping[Process, CounterReading], tier: Tier, memory: Memory
 ) -> Savings:
     """Exact for a cgroup that holds only the target. In another, the target gets its share."""
     swapped, shares = defaultdict[Path, int](int), defaultdict[Path, float](float)
-    charged = {cgroup: cgroups.charged(cgroup) for cgroup in census.cgroups}
-    for member in census.members.values():
+    charged = {cgroup: cgroups.charged(cgroup) for cgroup in found.cgroups}
+    for owner in found.objects.values():
         with suppress(ProcessLookupError):
-            sample = samples.get(member.process)
-            size_bytes = (sample.usage if sample else member.process.usage()).swapped_bytes
+            reading = readings.get(owner.process)
+            size_bytes = (reading.usage if reading else owner.process.usage()).swapped_bytes
             # A cgroup's figures include those below it.
-            top = [c for c in cgroups.lineage(charged[member.cgroup]) if c in charged.values()][-1]
+            top = [c for c in cgroups.lineage(charged[owner.cgroup]) if c in charged.values()][-1]
             swapped[top] += size_bytes
-            shares[top] += size_bytes * member.survey.swap_share
+            shares[top] += size_bytes * owner.survey.swap_share
     far_bytes = pool_bytes = stranded_bytes = 0
     for cgroup, most_bytes in swapped.items():
         if not most_bytes:
             continue
-        use = swap.swap_use(cgroup, memory.host)
-        if cgroup not in census.own_cgroups:
+        use = tier.usage(cgroup, memory)
+        if cgroup not in found.own_cgroups:
             most_bytes = max(int(shares[cgroup]) - use.stranded_bytes, 0)
         out_bytes = min(use.out_bytes, most_bytes)
         far_bytes += out_bytes

@@ -1,9 +1,9 @@
-"""A target's real far tier: it measures where the memory is, and has it moved."""
+"""Measuring where a target's memory is, and having it moved."""
 
 import math
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -14,12 +14,14 @@ from damond.access.layout import Watched
 from damond.kernel.memory import Memory
 from damond.kernel.process import Process
 from damond.kernel.stalls import SwapinDelays
-from damond.memory.mover import STEP_BYTES, Kind, Move, Mover, Veto
+from damond.memory import savings
+from damond.memory.incompressible import Incompressible
+from damond.memory.mover import STEP_BYTES, HoldReason, Kind, Move, Mover
+from damond.memory.objects import MemoryObject
 from damond.memory.process_counters import ProcessCounters
 from damond.memory.residency import Residency
-from damond.memory.savings import Savings
-from damond.targets.scanner import TargetProcesses, TrackedProcess
-from damond.tiers.compressibility import BLOCK_BYTES, Incompressible
+from damond.targets.scanner import TargetProcesses
+from damond.tiers.tier import BLOCK_BYTES
 from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.cells import Cells
 from damond_policy.observation import Feedback, Room
@@ -48,21 +50,24 @@ class Outcome:
     error: str | None = None
 
 
-class Tier:
+class MemoryTracker:
     """Only the loop's thread uses it. The mover answers through a queue."""
 
-    def __init__(self, mover: Mover, delays: SwapinDelays) -> None:
-        self.counters = ProcessCounters(delays)
+    def __init__(
+        self, mover: Mover, delays: SwapinDelays, sample_s: float, hold_reason: HoldReason
+    ) -> None:
+        self._counters = ProcessCounters(delays)
+        self.savings = savings.Savings()
         self.moved_bytes = Counter[Kind]()
         self.hit_bytes = self.refaulted_bytes = 0
-        self._mover = mover
+        self._mover, self._sample_s, self._hold_reason = mover, sample_s, hold_reason
         self._watched = Watched(Cells.uniform(0), {})
-        self._members: dict[int, TrackedProcess] = {}
-        self._census = TargetProcesses()
+        self._objects: dict[int, MemoryObject] = {}
+        self._found = TargetProcesses()
         self._incompressible = WeakKeyDictionary[Process, Incompressible]()
         self._child_ended_s = WeakKeyDictionary[Process, float]()
         self._least_stranded_bytes = 0
-        self._residency = Residency(self._watched.cells)
+        self._residency = Residency(self._watched.cells, sample_s)
         self._done = deque[Move]()
         self._outcomes: dict[tuple[float, Kind], Outcome] = {}
 
@@ -74,7 +79,7 @@ class Tier:
     @property
     def pids(self) -> set[int]:
         """The processes that have cells."""
-        return set(self._members)
+        return set(self._objects)
 
     def collect(self) -> list[Outcome]:
         """Take in the moves that have ended. Returns the outcomes that are now complete."""
@@ -94,7 +99,7 @@ class Tier:
         return complete
 
     def _take_in(self, move: Move) -> None:
-        process = move.member.process
+        process = move.owner.process
         self._residency.finish(move)
         if move.incompressible:
             known = self._incompressible.setdefault(process, Incompressible())
@@ -113,39 +118,48 @@ class Tier:
     def incompressible_bytes(self) -> int:
         """What is left alone for that, of the memory that is still there."""
         total = 0.0
-        for member in self._members.values():
-            if len(start := self._avoided(member.process) * BLOCK_BYTES):
+        for owner in self._objects.values():
+            if len(start := self._avoided(owner.process) * BLOCK_BYTES):
                 spans = np.column_stack([start, start + BLOCK_BYTES])
-                total += float(member.survey.own_bytes_in(spans).sum())
+                total += float(owner.survey.own_bytes_in(spans).sum())
         return int(total)
 
-    def lay_over(self, watched: Watched, census: TargetProcesses) -> None:
+    def lay_over(self, watched: Watched, found: TargetProcesses) -> None:
         """Follow the layout. It lags, so it may hold processes that have left the target."""
         if watched is not self._watched:
-            self._residency = Residency(watched.cells, self._residency)
+            self._residency = Residency(watched.cells, self._sample_s, self._residency)
             self._watched = watched
-        self._members, self._census = census.among(watched.members), census
+        self._objects, self._found = found.among(watched.objects), found
 
-    def obstacles(self, memory: Memory) -> dict[int, str]:
+    def hold_reasons(self, memory: Memory) -> dict[int, str]:
         """Why each process's memory shouldn't be paged out now, for those with a reason."""
-        found = {cgroup: memory.obstacle(cgroup) for cgroup in self._census.cgroups}
-        reasons = {pid: one.obstacle or found[one.cgroup] for pid, one in self._members.items()}
+        full = {
+            cgroup: self._mover.tier.capacity(cgroup, memory).hold_reason
+            for cgroup in self._found.cgroups
+        }
+        reasons = {pid: one.hold_reason or full[one.cgroup] for pid, one in self._objects.items()}
         return {pid: why for pid, why in reasons.items() if why}
 
-    def unobstructed(self, obstacles: Mapping[int, str]) -> bool | Bools:
-        return ~np.isin(self._watched.cells.space, list(obstacles)) if obstacles else True
+    def outside(self, pids: Collection[int]) -> bool | Bools:
+        """Whether each cell is of another process than these."""
+        return ~np.isin(self._watched.cells.space, list(pids)) if pids else True
+
+    def measure_savings(self, found: TargetProcesses, memory: Memory, *, just_read: bool) -> None:
+        """`just_read` says that `measure` has read the processes' counters in this tick."""
+        readings = self._counters.readings if just_read else {}
+        self.savings = savings.measure(found, readings, self._mover.tier, memory)
 
     def _rooms(self, memory: Memory) -> tuple[Room, ...]:
         """Each memory limit, with the processes below it."""
         pids = defaultdict[Path | None, list[int]](list)
         free_bytes: dict[Path | None, float] = {}
-        rooms = {cgroup: memory.rooms(cgroup) for cgroup in self._census.cgroups}
-        for pid, member in self._members.items():
-            free_bytes |= rooms[member.cgroup]
-            for limit in rooms[member.cgroup]:
+        rooms = {cgroup: memory.rooms(cgroup) for cgroup in self._found.cgroups}
+        for pid, owner in self._objects.items():
+            free_bytes |= rooms[owner.cgroup]
+            for limit in rooms[owner.cgroup]:
                 pids[limit].append(pid)
         return tuple(
-            Room(free_bytes[limit], None if len(below) == len(self._members) else tuple(below))
+            Room(free_bytes[limit], None if len(below) == len(self._objects) else tuple(below))
             for limit, below in pids.items()
         )
 
@@ -153,53 +167,56 @@ class Tier:
         self, counts: Floats, end_s: float, memory: Memory, most_probes: int
     ) -> tuple[Floats, Feedback]:
         """One tick's accesses, with our own taken out and pagemap's put in, and its feedback."""
-        stall_s = self.counters.read(self._census.members, self._census.own_cgroups)
+        stall_s = self._counters.read(
+            [each.process for each in self._found.objects.values()], self._found.own_cgroups
+        )
         rooms = self._rooms(memory)
         self._probe(counts, end_s, any(room.free_bytes < 0 for room in rooms), most_probes)
         reading = self._residency.close_tick(counts, end_s)
         for pid, part in self._watched.cells.by_space.items():
-            if self._watched.members[pid].process not in self.counters.samples:
+            if self._watched.objects[pid].process not in self._counters.readings:
                 reading.accesses[part] = np.nan
         self.hit_bytes += reading.hit_bytes
         self.refaulted_bytes += reading.refaulted_bytes
         shares = (reading.near_share, reading.far_share, reading.returned_share)
         return reading.accesses, Feedback(*shares, stall_s, rooms)
 
-    def remap_stranded(
-        self, savings: Savings, allowed: bool | Bools, time_s: float, veto: Veto
-    ) -> None:
+    def remap_stranded(self, held_pids: Collection[int], time_s: float) -> None:
         """Look through the far cells, if more of the swap cache is mapped by nobody."""
-        self._least_stranded_bytes = min(self._least_stranded_bytes, savings.stranded_bytes)
-        enough_bytes = max(MIN_STRANDED_BYTES, MIN_STRANDED_SHARE * savings.far_bytes)
+        stranded_bytes = self.savings.stranded_bytes
+        self._least_stranded_bytes = min(self._least_stranded_bytes, stranded_bytes)
+        enough_bytes = max(MIN_STRANDED_BYTES, MIN_STRANDED_SHARE * self.savings.far_bytes)
         looking = any(kind == "remap" for _, kind in self._outcomes)
-        if savings.stranded_bytes - self._least_stranded_bytes >= enough_bytes and not looking:
-            self._least_stranded_bytes = savings.stranded_bytes
-            self.submit("remap", np.flatnonzero(self._residency.far & allowed), time_s, veto)
+        if stranded_bytes - self._least_stranded_bytes < enough_bytes or looking:
+            return
+        if len(index := np.flatnonzero(self._residency.far & self.outside(held_pids))):
+            self._least_stranded_bytes = stranded_bytes
+            self.submit("remap", index, time_s)
 
     def _probe(self, counts: Floats, now_s: float, short_of_room: bool, most: int) -> None:
         residency = self._residency
         faulted, swapped_in = np.zeros((2, len(counts)), bool)
         # Each read's worth of cells has its own second in the sweep, and so has each target.
-        turn_s = np.arange(len(counts)) // CELLS_PER_READ + next(iter(self._watched.members))
+        turn_s = np.arange(len(counts)) // CELLS_PER_READ + next(iter(self._watched.objects))
         stale_s = np.maximum(now_s - (now_s + turn_s) % SWEEP_S, 0)
         for pid, part in self._watched.cells.by_space.items():
-            sample = self.counters.samples.get(process := self._watched.members[pid].process)
-            if sample is None:
+            news = self._counters.readings.get(process := self._watched.objects[pid].process)
+            if news is None:
                 residency.forget(part)
                 stale_s[part] = -1
-            elif sample.faulted:
-                faulted[part], swapped_in[part] = True, sample.swapped_in
-                if short_of_room or sample.swap_grew or sample.forked or sample.child_ended:
+            elif news.faulted:
+                faulted[part], swapped_in[part] = True, news.swapped_in
+                if short_of_room or news.swap_grew or news.forked or news.child_ended:
                     stale_s[part] = now_s
-                if sample.forked:
+                if news.forked:
                     residency.note_fork(part)
-                if sample.child_ended:
+                if news.child_ended:
                     self._child_ended_s[process] = now_s
         due = residency.due(counts, faulted, swapped_in, stale_s, most)
         for pid, index in self._batches(due, np.ones(len(due), int), CELLS_PER_READ):
-            process = self._watched.members[pid].process
+            owner = self._watched.objects[pid]
             try:
-                flags = residency.probes.take(index).read(process, self._avoided(process))
+                flags = residency.probes.take(index).read(owner, self._avoided(owner.process))
             except ProcessLookupError:
                 continue
             residency.absorb(index, flags, now_s)
@@ -212,25 +229,27 @@ class Tier:
         cuts = np.flatnonzero(np.diff(space) | np.diff((np.cumsum(weights) - 1) // limit)) + 1
         return [(int(self._watched.cells.space[run[0]]), run) for run in np.split(index, cuts)]
 
-    def submit(self, kind: Kind, index: Ints, time_s: float, veto: Veto) -> None:
+    def submit(self, kind: Kind, index: Ints, time_s: float) -> None:
         """Queue a move of some cells. One that is already on its way is left to finish."""
         cells, residency = self._watched.cells, self._residency
         index = index[~residency.busy[index]]
         batches = self._batches(index, cells.size_bytes[index], STEP_BYTES)
-        runs = [(self._members[pid], run) for pid, run in batches if pid in self._members]
+        runs = [(self._objects[pid], run) for pid, run in batches if pid in self._objects]
         if kind == "restore":
             # Memory may have left its cells since it was paged out.
-            runs += [(member, index[:0]) for member in self._census.members.values()]
+            runs += [(owner, index[:0]) for owner in self._found.objects.values()]
         if not runs:
             return
         asked_bytes = sum(int(cells.size_bytes[run].sum()) for _, run in runs)
         self._outcomes[time_s, kind] = Outcome(time_s, kind, asked_bytes, len(runs))
-        for member, run in runs:
+        for owner, run in runs:
             what = cells.take(run), residency.probes.take(run), residency.begin(kind, run)
-            avoid = self._avoided(member.process)
-            self._mover.submit(Move(kind, member, *what, avoid, veto, self._done, time_s))
+            avoid = self._avoided(owner.process)
+            self._mover.submit(
+                Move(kind, owner, *what, avoid, self._hold_reason, self._done, time_s)
+            )
 
-    def restore(self, census: TargetProcesses, time_s: float, veto: Veto) -> None:
+    def restore(self, found: TargetProcesses, time_s: float) -> None:
         """Queue the return of all that the target's processes have in swap."""
-        self.lay_over(self._watched, census)
-        self.submit("restore", np.arange(len(self._watched.cells)), time_s, veto)
+        self.lay_over(self._watched, found)
+        self.submit("restore", np.arange(len(self._watched.cells)), time_s)

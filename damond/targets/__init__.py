@@ -1,0 +1,1 @@
+"""Which targets exist, and which processes each means."""

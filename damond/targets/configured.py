@@ -30,7 +30,7 @@ _MAX_NAME = 64
 
 @dataclass
 class ConfiguredTargets:
-    """The command line's choices. They hold through reloads."""
+    """A `TargetProvider`. The command line's choices hold through reloads."""
 
     config_file: Path | None
     selectors: Mapping[str, Sequence[Any]]
@@ -96,14 +96,14 @@ class ConfiguredTargets:
         names = [target.name for target in targets if target.kind == "pid"]
         return {name: root for name, root in zip(names, self.named.values(), strict=True) if root}
 
-    def finished(self, censuses: Mapping[str, TargetProcesses]) -> bool:
+    def finished(self, found: Mapping[str, TargetProcesses]) -> bool:
         """Whether every pid, or the command, has ended, and all descendants that were seen."""
         # A unit, a cgroup or a name may always get another process.
         if not self.named or self.selectors.keys() - {"pid"}:
             return False
         if any(root and not root.exited() for root in self.named.values()):
             return False
-        return not any(census.members for census in censuses.values())
+        return not any(each.tracked for each in found.values())
 
     def exit_status(self, signal_number: int | None) -> int:
         """Like other wrappers, pass a signal on to the command, and its status back."""

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from damond.audit.journal import say
 from damond.config.schema import Kind, TargetConfig
-from damond.kernel import cgroups, mappings
-from damond.kernel.mappings import Survey
+from damond.kernel import cgroups
 from damond.kernel.process import Process
+from damond.memory.objects import MemoryObject
+from damond.memory.private import PrivateMemory, survey
 from damond.targets.discovery import PRECEDENCE, Host
 
 MAX_PROCESSES = 4096
@@ -25,50 +26,49 @@ MIN_SURVEY_AGE_S, MAX_SURVEY_AGE_S = 4.0, 60.0
 CPU_SHARE = 0.01
 CHANGE_BYTES = 512 << 10
 
-_NOTHING = Survey()
-
 
 @dataclass(frozen=True)
 class TrackedProcess:
-    """A process of a target, and what was last found in it."""
+    """A process of a target, and what decides when it is surveyed again."""
 
-    process: Process
-    cgroup: Path = cgroups.ROOT
-    survey: Survey = _NOTHING
+    memory: PrivateMemory
     surveyed_s: float = -math.inf
     survey_cost_s: float = 0.0
     mapped_bytes: int = 0
     used_bytes: int = 0
     kin: frozenset[int] = frozenset()
     """The pids that may have shared its pages when it was surveyed: itself and its forks."""
-    obstacle: str | None = None
-    """Why none of its memory may be paged out."""
 
 
 @dataclass(frozen=True)
 class TargetProcesses:
     """All that was found of one target."""
 
-    members: Mapping[int, TrackedProcess] = field(default_factory=dict)
+    tracked: Mapping[int, TrackedProcess] = field(default_factory=dict)
     own_cgroups: frozenset[Path] = frozenset()
-    """The cgroups that hold nothing but this target, so that their pressure is its own."""
+    """The cgroups that hold nothing but this target, so that their figures are its own."""
     problem: str | None = None
 
     @cached_property
-    def cgroups(self) -> frozenset[Path]:
-        return frozenset(member.cgroup for member in self.members.values())
+    def objects(self) -> dict[int, MemoryObject]:
+        """Its memory, by the pid that maps it."""
+        return {pid: each.memory for pid, each in self.tracked.items()}
 
-    def among(self, members: Mapping[int, TrackedProcess]) -> dict[int, TrackedProcess]:
-        """The latest word on those of `members` that still belong to the target."""
+    @cached_property
+    def cgroups(self) -> frozenset[Path]:
+        return frozenset(each.cgroup for each in self.objects.values())
+
+    def among(self, objects: Mapping[int, MemoryObject]) -> dict[int, MemoryObject]:
+        """The latest word on those of `objects` that still belong to the target."""
         return {
-            pid: self.members[pid]
-            for pid, member in members.items()
-            if pid in self.members and self.members[pid].process is member.process
+            pid: self.objects[pid]
+            for pid, old in objects.items()
+            if pid in self.objects and self.objects[pid].process is old.process
         }
 
 
 class ProcessScanner:
-    """Keeps `censuses` up to date."""
+    """Keeps `found` up to date."""
 
     def __init__(self) -> None:
         self.failure: BaseException | None = None
@@ -84,7 +84,7 @@ class ProcessScanner:
         self._wake.set()
 
     @property
-    def censuses(self) -> Mapping[str, TargetProcesses]:
+    def found(self) -> Mapping[str, TargetProcesses]:
         """By name. A target is missing until its processes have been looked for."""
         known = self._known
         return {t.name: known[_key(t)] for t in self._wanted[0] if _key(t) in known}
@@ -105,23 +105,23 @@ class ProcessScanner:
             self.failure = error
 
     def look(self) -> None:
-        """Take one census of every target."""
+        """Look for every target's processes once."""
         targets, roots = self._wanted
         host, taken, known = Host(), {os.getpid()}, {}
         for target in targets:
             key = _key(target)
             old = self._known.get(key)
             # A pidfd lasts through an exec, so this keeps a process that has become another.
-            living = [m.process for m in old.members.values()] if old else []
+            living = [m.process for m in old.objects.values()] if old else []
             if target.kind == "pid":
                 living += [roots[target.name]] if target.name in roots else []
                 pids = host.with_descendants(p.pid for p in living if not p.exited())
             else:
                 pids = host.matching(target)
-            known[key] = _census(pids - taken, old, MAX_PROCESSES + 1 - len(taken))
+            known[key] = _track(pids - taken, old, MAX_PROCESSES + 1 - len(taken))
             if old is None and not pids and target.kind != "pid":
                 say(f"no process matches {target.kind} {target.match} yet", target.name)
-            taken.update(known[key].members)
+            taken.update(known[key].tracked)
         self._known = known
 
 
@@ -129,38 +129,36 @@ def _key(target: TargetConfig) -> tuple[str, Kind, str]:
     return target.name, target.kind, target.match
 
 
-def _census(pids: set[int], old: TargetProcesses | None, most: int) -> TargetProcesses:
-    members, problem = {}, None
+def _track(pids: set[int], old: TargetProcesses | None, most: int) -> TargetProcesses:
+    tracked, problem, known = {}, None, old.tracked if old else {}
     if len(pids) > most:
         problem = f"only {most} of its {len(pids)} processes are followed"
     families = defaultdict[int, set[int]](set)
-    known = old.members if old else {}
     for pid in pids.intersection(known):
-        families[known[pid].process.identity[2]].add(pid)
+        families[known[pid].memory.process.identity[2]].add(pid)
     kin = {stack: frozenset(family) for stack, family in families.items()}
     for pid in sorted(pids)[:most]:
-        member = known.get(pid)
+        process = known[pid].memory.process if pid in known else None
         try:
-            if member and member.process.alive():
-                members[pid] = _surveyed(member, kin[member.process.identity[2]])
-            elif member and member.process.exited():
+            if process and process.alive():
+                tracked[pid] = _surveyed(known[pid], kin[process.identity[2]])
+            elif process and process.exited():
                 continue  # If the pid is in use again, the next round judges its new owner.
             else:
                 # A newcomer waits a round, which spares the grid from short-lived processes.
-                member = TrackedProcess(Process(pid))
-                members[pid] = member if old else _surveyed(member, frozenset([pid]))
+                new = TrackedProcess(PrivateMemory(process := Process(pid)))
+                tracked[pid] = new if old else _surveyed(new, frozenset([pid]))
         except ProcessLookupError:
-            if member and not member.process.exited():
-                members[pid] = TrackedProcess(member.process)  # In the middle of an exec.
+            if process and not process.exited():
+                tracked[pid] = TrackedProcess(PrivateMemory(process))  # In the middle of an exec.
         except OSError as error:
             problem = f"process {pid} can't be read: {error.strerror}"
-    groups = {member.cgroup for member in members.values()} - {cgroups.ROOT}
-    return TargetProcesses(
-        members, frozenset(g for g in groups if cgroups.members(g) <= pids), problem
-    )
+    groups = {each.memory.cgroup for each in tracked.values()} - {cgroups.ROOT}
+    own_cgroups = frozenset(each for each in groups if cgroups.members(each) <= pids)
+    return TargetProcesses(tracked, own_cgroups, problem)
 
 
-def _obstacle(process: Process, cgroup: Path | None) -> str | None:
+def _hold_reason(process: Process, cgroup: Path | None) -> str | None:
     if cgroup is None:
         return "a process's cgroup, and so its limits, can't be seen from damond's cgroup namespace"
     if not process.readable:
@@ -170,24 +168,25 @@ def _obstacle(process: Process, cgroup: Path | None) -> str | None:
     return None
 
 
-def _surveyed(member: TrackedProcess, kin: frozenset[int]) -> TrackedProcess:
-    """The member, surveyed again if that is due."""
-    process, now_s = member.process, time.monotonic()
-    age_s, rest_s = now_s - member.surveyed_s, member.survey_cost_s / CPU_SHARE
+def _surveyed(old: TrackedProcess, kin: frozenset[int]) -> TrackedProcess:
+    """The same process, surveyed again if that is due."""
+    process, now_s = old.memory.process, time.monotonic()
+    age_s, rest_s = now_s - old.surveyed_s, old.survey_cost_s / CPU_SHARE
     found = cgroups.of(process)
-    cgroup, obstacle = found or cgroups.ROOT, _obstacle(process, found)
-    if (cgroup, obstacle) != (member.cgroup, member.obstacle):
-        member = replace(member, cgroup=cgroup, obstacle=obstacle)
+    cgroup, reason = found or cgroups.ROOT, _hold_reason(process, found)
+    if (cgroup, reason) != (old.memory.cgroup, old.memory.hold_reason):
+        old = replace(old, memory=replace(old.memory, cgroup=cgroup, hold_reason=reason))
     if age_s < max(MIN_SURVEY_AGE_S, rest_s):
-        return member
+        return old
     began_s = time.thread_time()
     mapped_bytes, used_bytes = process.activity().mapped_bytes, sum(process.usage())
-    change_bytes = abs(mapped_bytes - member.mapped_bytes) + abs(used_bytes - member.used_bytes)
-    same = change_bytes < CHANGE_BYTES and kin == member.kin
-    if same and age_s < max(MAX_SURVEY_AGE_S, 10 * rest_s):
-        return member
-    survey = mappings.survey(process, member.survey.extents)
+    change_bytes = abs(mapped_bytes - old.mapped_bytes) + abs(used_bytes - old.used_bytes)
+    if (
+        change_bytes < CHANGE_BYTES
+        and kin == old.kin
+        and age_s < max(MAX_SURVEY_AGE_S, 10 * rest_s)
+    ):
+        return old
+    memory = replace(old.memory, survey=survey(process, old.memory.survey.extents))
     cost_s = time.thread_time() - began_s
-    return TrackedProcess(
-        process, cgroup, survey, now_s, cost_s, mapped_bytes, used_bytes, kin, obstacle
-    )
+    return TrackedProcess(memory, now_s, cost_s, mapped_bytes, used_bytes, kin)

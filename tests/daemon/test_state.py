@@ -42,5 +42,7 @@ def test_a_saved_history_is_there_to_guide_the_first_layout(tmp_path):
     folder.save_history("db", header, engine.state())
     folder.close()
     config = TargetConfig("db", "process", "db", Settings(), None, dry_run=False)
-    services = SimpleNamespace(folder=folder, mover=None, delays=None)
+    services = SimpleNamespace(
+        folder=folder, **dict.fromkeys(["mover", "delays", "sample_s", "controls", "journal"])
+    )
     assert len(Target(config, scenes.model(), services).engine.history.cells) == 7

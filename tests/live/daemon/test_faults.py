@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import pytest
 
-from damond.kernel.memory import ZSWAP
 from damond.kernel.ownership import KDAMONDS, load, store
+from damond.tiers.zswap import ZSWAP
 from damond.traces import open_trace
 from tests.live.daemon.rig import MIB, damond, kdamonds, until
 

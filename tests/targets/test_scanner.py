@@ -8,7 +8,7 @@ def test_a_target_that_matches_nothing_is_named_once(capsys):
     scanner = ProcessScanner()
     scanner.follow([Config().resolve("db", TargetSection(process="no-such-name"))], {})
     deadline_s = time.monotonic() + 30
-    while not scanner.censuses and time.monotonic() < deadline_s:
+    while not scanner.found and time.monotonic() < deadline_s:
         time.sleep(0.01)
     scanner.close()
     scanner.look()

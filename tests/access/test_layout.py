@@ -4,7 +4,8 @@ import numpy as np
 
 from damond.access.layout import LARGE_CHANGE_AFTER_S, SMALL_CHANGE_AFTER_S, Layout
 from damond.kernel import ranges
-from damond.kernel.mappings import Survey
+from damond.memory.objects import Survey
+from damond.memory.private import PrivateMemory
 from damond.targets.scanner import TargetProcesses, TrackedProcess
 from damond_policy.observation import Observation
 from damond_policy.predict.history import History
@@ -16,7 +17,7 @@ PROCESSES = [SimpleNamespace(identity=pid, alive=lambda: True) for pid in range(
 def census(mib_by_pid):
     def member(pid, mib):
         survey = Survey(ranges.from_pairs([(MIB, int((1 + mib) * MIB))]), np.array([mib * MIB]))
-        return TrackedProcess(PROCESSES[pid], survey=survey, surveyed_s=mib)
+        return TrackedProcess(PrivateMemory(PROCESSES[pid], survey=survey))
 
     return TargetProcesses({pid: member(pid, mib) for pid, mib in mib_by_pid.items()})
 
@@ -41,7 +42,7 @@ def test_a_target_that_did_not_change_keeps_its_cells_object():
 def test_with_more_processes_than_cells_the_largest_are_watched():
     layout = Layout(16)
     layout.update({"a": census({pid: pid for pid in range(1, 100)})}, {}, 0)
-    assert list(layout.targets["a"].members) == list(range(92, 100))
+    assert list(layout.targets["a"].objects) == list(range(92, 100))
     assert len(layout.targets["a"].cells) <= 16
 
 

@@ -7,7 +7,8 @@ from damond.kernel.files import PAGE_BYTES
 from damond.kernel.pagemap import EXCLUSIVE, PRESENT, SWAPPED
 from damond.memory.mover import Move
 from damond.memory.probes import PROBE_PAGES, Probes
-from damond.memory.residency import AGEING_STEP_S, LONE_STEPS, Residency
+from damond.memory.residency import Residency
+from damond.memory.sparing import AGEING_STEP_S, LONE_STEPS
 from damond_policy.cells import Cells
 
 HERE = PRESENT | EXCLUSIVE
@@ -20,7 +21,7 @@ class Cell:
     def __init__(self, flags):
         self.pages = np.full(PROBE_PAGES, flags, np.uint8)
         self.cells = Cells.uniform(1, PROBE_PAGES * PAGE_BYTES)
-        self.residency, self.now_s = Residency(self.cells), 100.0
+        self.residency, self.now_s = Residency(self.cells, 0.1), 100.0
         self.tick()
 
     def tick(self, count=0, step_s=1.0):
@@ -137,7 +138,7 @@ def test_a_move_whose_cell_is_split_meanwhile_is_neither_a_refault_nor_an_access
     cell, halves = Cell(SWAPPED), Cells.uniform(2, PROBE_PAGES * PAGE_BYTES // 2)
     move = Move("restore", None, cell.cells, None, FIRST[:0], None, None, deque(), 0.0)
     cell.residency.begin("restore", FIRST)
-    split = Residency(halves, cell.residency)
+    split = Residency(halves, 0.1, cell.residency)
     assert split.busy.all()
     move.moved_bytes, move.began_s, move.ended_s = PAGE_BYTES, 101.1, 101.2
     split.finish(move)
@@ -149,7 +150,7 @@ def test_a_move_whose_cell_is_split_meanwhile_is_neither_a_refault_nor_an_access
 
 
 def test_far_cells_past_the_probe_limit_are_probed_in_the_next_ticks():
-    residency, counts, probed = Residency(Cells.uniform(6)), np.zeros(6), []
+    residency, counts, probed = Residency(Cells.uniform(6), 0.1), np.zeros(6), []
     away = np.full((6, PROBE_PAGES), SWAPPED, np.uint8)
     residency.absorb(np.arange(6), away, 1)
     for tick in range(4):

@@ -5,11 +5,13 @@ import errno
 import mmap
 import os
 import subprocess
+import sys
 
 import pytest
 
-from damond.kernel import mappings, pagemap, ranges
+from damond.kernel import pagemap, ranges
 from damond.kernel.process import Process
+from damond.memory.private import survey
 
 MIB = 1 << 20
 
@@ -28,9 +30,22 @@ def test_only_the_used_part_of_a_reservation_is_found(monkeypatch, old_kernel):
         used = 300 * MIB - base % MIB
         memory[used : used + 3 * MIB] = b"x" * (3 * MIB)
         memory[100 * MIB] = 1
-        found = mappings.survey(Process(os.getpid())).extents
+        found = survey(Process(os.getpid())).extents
     inside = ranges.intersection(found, ranges.from_pairs([(base, base + 512 * MIB)]))
     assert (inside - base).tolist() == [[used, used + 3 * MIB]]
+
+
+def test_what_a_fork_shares_gets_no_cells_unless_it_had_them():
+    program = "import os; d = b'x'*2**25; print(); input(); p = os.fork(); p and print(p); input()"
+    with subprocess.Popen([sys.executable, "-Suc", program], stdin=-1, stdout=-1, stderr=-3) as run:
+        run.stdout.readline()
+        alone = survey(parent := Process(run.pid))
+        os.write(run.stdin.fileno(), b"\n")
+        child = Process(int(run.stdout.readline()))
+        both = survey(parent, alone.extents), survey(child)
+    assert both[0].size_bytes >= 32 * MIB > 8 * MIB > both[1].size_bytes
+    counted_bytes = sum(each.own_bytes.sum() + each.skipped_bytes["forked"] for each in both)
+    assert counted_bytes == pytest.approx(alone.own_bytes.sum(), abs=4 * MIB)
 
 
 def test_a_handle_does_not_follow_its_pid_through_an_exec():

@@ -1,0 +1,47 @@
+"""/proc/PID/smaps. psutil leaves out VmFlags, which alone tell locked and hugetlb memory."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from damond.kernel.process import Process
+
+_SIZES = (b"Rss", b"Pss", b"Private_Clean", b"Private_Dirty", b"Swap", b"SwapPss")
+_SMAPS = re.compile(
+    rb"^([0-9a-f]+)-([0-9a-f]+) (....) \S+ \S+ (\d+).*\n"
+    + b"".join(rb"(?:.*\n)*?%s: +(\d+).*\n" % name for name in _SIZES)
+    + rb"(?:.*\n)*?VmFlags:(.*)\n",
+    re.MULTILINE,
+)
+
+
+@dataclass(frozen=True)
+class Mapping:
+    """An entry of smaps. A share is the process's part of pages that several map."""
+
+    start: int
+    end: int
+    permissions: bytes
+    inode: int
+    flags: bytes
+    resident_bytes: int
+    resident_share_bytes: int
+    private_bytes: int
+    swap_bytes: int
+    swap_share_bytes: int
+
+
+def mappings(process: Process) -> Iterator[Mapping]:
+    """Streamed, since smaps takes a kilobyte for each of up to 65,000 mappings."""
+    text = b""
+    with process.open("smaps") as stream:
+        while part := stream.read(1 << 16):
+            text, done = text + part, 0
+            for match in _SMAPS.finditer(text):
+                done = match.end()
+                start, end, permissions, inode, *sizes, flags = match.groups()
+                rss, pss, clean, dirty, swap, swap_pss = (int(size) << 10 for size in sizes)
+                where = int(start, 16), int(end, 16), permissions, int(inode), flags
+                yield Mapping(*where, rss, pss, clean + dirty, swap, swap_pss)
+            text = text[done:]
+    process.require_alive()
