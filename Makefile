@@ -2,9 +2,10 @@ PYTHON ?= python3
 DEV := .venv/bin
 SERVICE := .venv-service/bin
 # With two emulated cores, one spins whenever a busy host has taken the other off its CPU.
-GUEST := $(DEV)/python -m guest --cpus 1
+GUEST := $(DEV)/python -m testkit.guest --cpus 1
 PYTEST := pytest -q -p no:cacheprovider --durations=5
-LIVE_TESTS := tests/live --ignore tests/live/systemd --ignore tests/live/services
+# In this order: the last of tests/live leaves the guest unfit for any other test.
+LIVE_TESTS := bench/tests/live tests/live --ignore tests/live/systemd --ignore tests/live/services
 LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.15 \
 	--generate-hashes --no-header --no-annotate
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2> /dev/null

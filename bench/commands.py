@@ -13,8 +13,6 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import traces
-from bench.damo import damo
 from bench.reading import Cost, cost_of, reading
 from damond.api.server import serve
 from damond.api.status import HEAT_BINS, Heat, Status, TargetStatus
@@ -23,6 +21,8 @@ from damond.units import format_count
 from damond_policy.arrays import Floats
 from damond_policy.predict.features import NAMES
 from damond_policy.predict.model import Model
+from testkit import traces
+from testkit.damo import damo
 
 SNAPSHOTS, REGIONS = 900, 200
 """The usual trace: a quarter of an hour."""

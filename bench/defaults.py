@@ -1,6 +1,6 @@
 """What default settings save, and what that costs, by the kernel's figures.
 
-python -m guest --cpus 1 -- python -m bench.defaults CASE.SEED...
+python -m testkit.guest --cpus 1 -- python -m bench.defaults CASE.SEED...
 """
 
 import json
@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 
-import guest
 from bench.live import meters, policies
 from bench.workloads import assets
 from bench.workloads.catalogue import REDIS, SQLITE, Workload, load_redis, load_sqlite, query
@@ -21,6 +20,7 @@ from bench.workloads.instance import Instance, sleep_until
 from bench.workloads.script import Script
 from damond.api.client import Client
 from damond.paths import SOCKET
+from testkit import guest
 
 ROW_S = 2
 SURPRISE_S = 130

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import guest
+from testkit import guest
 
 ROOT = Path("/sys/kernel/mm/damon/admin/kdamonds")
 SAMPLE_US = 100_000

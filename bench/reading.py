@@ -8,8 +8,8 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.damo import damo
-from bench.traces import as_json, as_text, deflated, save, synthetic
+from testkit.damo import damo
+from testkit.traces import as_json, as_text, deflated, save, synthetic
 
 ROWS = 1_000_000
 TARGET = 0.15

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import psutil
 
-import guest
 from bench import kdamonds
 from bench.workloads import assets
 from bench.workloads.catalogue import WORKLOADS
 from bench.workloads.instance import Instance
-from guest.machine import Machine
+from testkit import guest
+from testkit.guest.machine import Machine
 
 CELL_BYTES = 1 << 20
 PAGE_BYTES = 4096

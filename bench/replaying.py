@@ -4,9 +4,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench.damo import damo
 from bench.reading import ROWS, Cost, cost_of
-from bench.traces import as_text, save, synthetic
+from testkit.damo import damo
+from testkit.traces import as_text, save, synthetic
 
 TARGET = 0.5
 SHAPES = (

@@ -1,6 +1,6 @@
 """What the daemon costs at scale.
 
-    python -m guest --cpus 1 --memory 6144 -- python -m bench.scale [CASE...]
+    python -m testkit.guest --cpus 1 --memory 6144 -- python -m bench.scale [CASE...]
 
 Times come from an emulated machine. Compare them only with each other.
 """
@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from tests.live.daemon.rig import MIB, Daemon, Rig, until
+from testkit.rig import MIB, Daemon, Rig, until
 
 TICKS = 15
 

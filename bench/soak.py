@@ -1,6 +1,6 @@
 """Half an hour of targets that come and go.
 
-python -m guest --cpus 1 -- python -m bench.soak
+python -m testkit.guest --cpus 1 -- python -m bench.soak
 """
 
 import tempfile
@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import typer
 
-from tests.live.daemon.rig import MIB, Daemon, Rig
+from testkit.rig import MIB, Daemon, Rig
 
 TARGETS, TURN_S, TURNS_A_ROW = 4, 30, 10
 # The log fills and rotates early, and the cells are too few, so that layouts keep changing.

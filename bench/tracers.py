@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
-import guest
 from bench import kdamonds
 from bench.reading import cost_of, reading
 from damond.traces.tools import TOOLS
-from guest.machine import Machine
+from testkit import guest
+from testkit.guest.machine import Machine
 
 REGIONS, USUAL_S = 1000, 10
 HEAP = 0x7F00_0000_0000

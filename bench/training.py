@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from bench.reading import Cost, cost_of
-from bench.traces import save_recording, synthetic
+from testkit.traces import save_recording, synthetic
 
 Shape = tuple[int, int, int]
 """How many recordings, and the seconds and cells of each."""

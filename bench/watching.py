@@ -1,6 +1,6 @@
 """The daemon's CPU time while it watches, against damo's for snapshots of the same regions.
 
-python -m guest --cpus 1 --memory 6144 -- python -m bench.watching
+python -m testkit.guest --cpus 1 --memory 6144 -- python -m bench.watching
 """
 
 import subprocess
@@ -12,7 +12,7 @@ from bench import kdamonds
 from bench.live.meters import task_cpu_s
 from bench.reading import cost_of
 from damond.api.status import Status
-from tests.live.daemon.rig import DAMOND, MIB, Daemon, Puppet, Rig, until
+from testkit.rig import DAMOND, MIB, Daemon, Puppet, Rig, until
 
 SIZES_MIB, TICKS, FEW_SNAPSHOTS = (32, 256, 4080), 40, 1
 

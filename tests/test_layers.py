@@ -71,7 +71,7 @@ def test_the_policy_never_prints():
 
 def test_the_product_imports_nothing_that_the_wheel_leaves_out():
     for module, found in imports_within("damond"):
-        assert not inside(found, "bench", "guest", "models", "tests"), module
+        assert not inside(found, "bench", "testkit", "models", "tests"), module
 
 
 def test_the_kernel_layer_knows_nothing_of_the_daemon_or_its_decisions():

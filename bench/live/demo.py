@@ -5,12 +5,12 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import guest
 from bench.live import meters, policies, trial
 from bench.live.results import Plan
 from bench.workloads import assets
 from bench.workloads.instance import Instance
-from guest.machine import Machine
+from testkit import guest
+from testkit.guest.machine import Machine
 
 PLAN = Plan("demo", ["redis-cron"], ["none", "damos-15s", "damond-60%"], 1, 0, 300)
 ROW_S = 30

@@ -12,13 +12,13 @@ from statistics import fmean
 import numpy as np
 import psutil
 
-import guest
 from bench import kdamonds
 from bench.live import meters, policies
 from bench.live.results import Copy, Latency, Plan, Trial, family
 from bench.workloads.catalogue import WORKLOADS
 from bench.workloads.instance import CGROUPS, Instance, Reply, sleep_until
 from bench.workloads.script import REQUEST
+from testkit import guest
 
 LOGS = Path("/run/logs")
 # Copies start this far apart, so that the same job doesn't compete with itself for the CPUs.

@@ -3,7 +3,6 @@ import subprocess
 import numpy as np
 import pytest
 
-from bench.damo import damo
 from damond.cli.export import command
 from damond.traces import open_trace
 from damond.traces.recording import RecordingWriter
@@ -11,6 +10,7 @@ from damond_policy.cells import Cells
 from damond_policy.errors import InputError
 from damond_policy.observation import Observation
 from damond_policy.settings import Settings
+from testkit.damo import damo
 
 
 @pytest.fixture

@@ -20,7 +20,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bench.traces import as_json, as_legacy, as_text, synthetic
 from damond.cli import export, replay, why
 from damond.traces import frames, open_trace
 from damond.traces.recording import RecordingWriter
@@ -30,6 +29,7 @@ from damond_policy.cells import Cells
 from damond_policy.errors import InputError
 from damond_policy.observation import Feedback, Observation
 from damond_policy.settings import Settings
+from testkit.traces import as_json, as_legacy, as_text, synthetic
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

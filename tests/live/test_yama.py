@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.daemon.rig import Rig, damond
+from testkit.rig import Rig, damond
 
 
 @pytest.mark.smoke

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from bench.traces import as_text, save, synthetic
 from damond.cli.main import app
 from damond.traces.recording import RecordingWriter
 from damond_policy.cells import Cells
 from damond_policy.observation import Observation
 from damond_policy.settings import Settings
+from testkit.traces import as_text, save, synthetic
 
 
 @pytest.fixture(scope="session")

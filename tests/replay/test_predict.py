@@ -5,7 +5,6 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
-from bench.traces import as_text, save, synthetic
 from damond.replay import tables
 from damond.traces import open_trace
 from damond_policy.engine import Engine
@@ -13,6 +12,7 @@ from damond_policy.errors import InputError
 from damond_policy.predict.analysis.points import in_probability
 from damond_policy.predict.model import Model, probability
 from damond_policy.settings import Settings
+from testkit.traces import as_text, save, synthetic
 
 
 def read(path):

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bench.traces import as_text, save, synthetic
 from damond import extras
 from damond.audit.log import AuditLog
 from damond.config.load import load_config
@@ -23,6 +22,7 @@ from damond_policy.observation import Feedback
 from damond_policy.predict.model import Model
 from damond_policy.replay.comparison import Outcome, refault_ratio
 from damond_policy.settings import Settings
+from testkit.traces import as_text, save, synthetic
 
 
 def decisions(path):

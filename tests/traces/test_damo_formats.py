@@ -5,9 +5,9 @@ from itertools import accumulate, pairwise
 
 import pytest
 
-from bench.traces import as_json, as_legacy, as_text, synthetic
 from damond.traces import damo_json, stream
 from damond_policy.errors import InputError
+from testkit.traces import as_json, as_legacy, as_text, synthetic
 
 MADE = list(synthetic(6, 8, adaptive=True))
 JSON, LEGACY, TEXT = (b"".join(write(MADE)) for write in (as_json, as_legacy, as_text))

@@ -7,7 +7,6 @@ from dataclasses import astuple
 import numpy as np
 import pytest
 
-from bench.traces import as_text, synthetic
 from damond.traces import frames, open_trace
 from damond.traces.recording import RecordingWriter
 from damond_policy.cells import Cells
@@ -16,6 +15,7 @@ from damond_policy.errors import DamondError, InputError
 from damond_policy.observation import Feedback, Observation, Room
 from damond_policy.predict.model import Model
 from damond_policy.settings import Settings
+from testkit.traces import as_text, synthetic
 
 
 def observations(count, seed=0):

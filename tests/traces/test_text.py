@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bench.traces import as_text, synthetic
 from damond.traces import text
 from damond.traces.text import TextParser
 from damond_policy.errors import InputError
+from testkit.traces import as_text, synthetic
 
 TEXT = b"".join(as_text(synthetic(4, 5, adaptive=True)))
 LINES = TEXT.splitlines(keepends=True)

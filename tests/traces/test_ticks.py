@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from bench.traces import as_text, synthetic
 from damond.traces.snapshot import Snapshot
 from damond.traces.ticks import Ticker
+from testkit.traces import as_text, synthetic
 
 
 def ticks_of(times_s, counts=lambda index: [1], span_s=None):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from bench.traces import as_json, as_text, synthetic
 from damond.traces import open_trace
 from damond_policy.errors import InputError
+from testkit.traces import as_json, as_text, synthetic
 
 PERF_GZ = (Path(__file__).parent / "data/two-kdamonds.perf.data.gz").read_bytes()
 DAT_GZ = (Path(__file__).parent / "data/one-kdamond.trace.dat.gz").read_bytes()

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from bench.traces import as_text, synthetic
 from damond.cli.main import app
 from damond.report.model.figures import feature_value
 from damond.traces.recording import RecordingWriter
@@ -20,6 +19,7 @@ from damond_policy.predict.features import NAMES
 from damond_policy.predict.model import Model
 from damond_policy.predict.rhythm import NEVER_S
 from damond_policy.settings import Settings
+from testkit.traces import as_text, synthetic
 
 HOSTILE = "<script>[red]\x1b.txt"
 FEW = "--features=since_last,phase,until_next"

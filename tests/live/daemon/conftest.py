@@ -1,6 +1,6 @@
 import pytest
 
-from tests.live.daemon.rig import Rig
+from testkit.rig import Rig
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from damond.kernel import swap
-from tests.live.daemon.rig import MIB, PAGE, counter, damond, until
+from testkit.rig import MIB, PAGE, counter, damond, until
 
 
 @pytest.mark.smoke

@@ -10,7 +10,7 @@ import pytest
 from damond.kernel.memory import ZSWAP
 from damond.kernel.ownership import KDAMONDS, load, store
 from damond.traces import open_trace
-from tests.live.daemon.rig import MIB, damond, kdamonds, until
+from testkit.rig import MIB, damond, kdamonds, until
 
 
 def is_held_until_mended(daemon, puppet, why, mend):

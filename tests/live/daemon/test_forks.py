@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from damond.traces import open_trace
-from tests.live.daemon.rig import MIB, damond, until
+from testkit.rig import MIB, damond, until
 
 
 @pytest.mark.smoke

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.daemon.rig import MIB, until
+from testkit.rig import MIB, until
 
 
 def two_jobs(rig, **regions_mib):

@@ -13,7 +13,7 @@ from damond_policy.decide.reasons import explain
 from damond_policy.engine import Engine
 from damond_policy.predict.model import Model
 from damond_policy.settings import Settings
-from tests.live.daemon.rig import MIB, PAGE, kdamonds, swapped_pages, until
+from testkit.rig import MIB, PAGE, kdamonds, swapped_pages, until
 
 PERIOD_S = 25
 VALUES_MIB = {"idle": 64, "recurring": 12, "hot": 6}

@@ -13,7 +13,7 @@ import pytest
 
 from damond.kernel.ownership import KDAMONDS, store
 from damond_policy.errors import DamondError
-from tests.live.daemon.rig import MIB, START_S, counter, damond, kdamonds, until
+from testkit.rig import MIB, START_S, counter, damond, kdamonds, until
 
 
 def test_history_and_a_pause_survive_a_restart_and_damaged_state_is_set_aside(rig):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from damond_policy.errors import DamondError
-from tests.live.daemon.rig import MIB, counter, damond, until
+from testkit.rig import MIB, counter, damond, until
 
 
 def restore(daemon):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from damond.traces import open_trace
-from tests.live.daemon.rig import EAGER, MIB, kdamonds, swapped_pages, until
+from testkit.rig import EAGER, MIB, kdamonds, swapped_pages, until
 
 
 @pytest.mark.smoke

@@ -3,7 +3,7 @@
 import pytest
 
 from damond.kernel.memory import Memory
-from tests.live.daemon.rig import CGROUPS, MIB, until
+from testkit.rig import CGROUPS, MIB, until
 
 
 def settled_target(rig, daemon):

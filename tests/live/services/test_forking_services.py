@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.live.daemon.rig import MIB, PAGE, Rig, until
+from testkit.rig import MIB, PAGE, Rig, until
 
 WORKERS = 3
 

@@ -17,4 +17,4 @@ def inside() -> bool:
 def require_guest() -> None:
     """Stop a program that would change the DAMON, swap or cgroups of a real machine."""
     if not inside():
-        raise SystemExit("This runs only in the guest: python -m guest -- COMMAND")
+        raise SystemExit("This runs only in the guest: python -m testkit.guest -- COMMAND")

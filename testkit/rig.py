@@ -13,13 +13,13 @@ from pathlib import Path
 
 import numpy as np
 
-import guest
 from damond.api.client import Client
 from damond.kernel.ownership import KDAMONDS, clean_up, store
 from damond_policy.errors import DamondError
+from testkit import guest
 
 MIB, PAGE = 1 << 20, 4096
-DAMOND = str(Path(__file__).parents[3] / ".venv-service/bin/damond")
+DAMOND = str(Path(__file__).parents[1] / ".venv-service/bin/damond")
 CGROUPS = Path("/sys/fs/cgroup")
 # Idle memory leaves as soon as the warm-up is over, whatever the model thinks of so short a past.
 EAGER = {"warmup": "2s", "horizon": "2s", "save": "100%"}

@@ -1,19 +1,19 @@
-"""python -m guest [OPTIONS] -- COMMAND"""
+"""python -m testkit.guest [OPTIONS] -- COMMAND"""
 
 import argparse
 import signal
 import sys
 from pathlib import Path
 
-from guest import GuestError
-from guest.machine import Machine
+from testkit.guest import GuestError
+from testkit.guest.machine import Machine
 
 HARNESS_FAILED = 125
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(
-        prog="python -m guest",
+        prog="python -m testkit.guest",
         description="Run a command as root in a QEMU guest that has DAMON, swap and zswap.",
         argument_default=argparse.SUPPRESS,
     )

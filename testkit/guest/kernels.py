@@ -10,7 +10,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from guest import GuestError
+from testkit.guest import GuestError
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "damond-guest"
 SUITES = {"6.12": ("bookworm", "bookworm-security"), "7.3": ("trixie-backports",)}

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from guest import MARKER, GuestError, kernels
+from testkit.guest import MARKER, GuestError, kernels
 
 HERE = Path(__file__).parent
 BUSYBOX = "/bin/busybox"
@@ -50,8 +50,8 @@ class Machine:
         if self.output:
             self.output.mkdir(parents=True, exist_ok=True)
         # Bytecode that the guest compiles is lost with it, and compiling there is slow.
-        for package in ("damond", "policy", "bench", "guest"):
-            compileall.compile_dir(HERE.parent / package, quiet=2)
+        for package in ("damond", "policy", "bench", "testkit"):
+            compileall.compile_dir(HERE.parents[1] / package, quiet=2)
         with tempfile.TemporaryDirectory(prefix="damond-guest-") as name:
             scratch = Path(name)
             self._write_initramfs(kernel, command, scratch)

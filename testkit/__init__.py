@@ -1,0 +1,1 @@
+"""The guest, the live rig and synthetic traces, for both tests and bench."""
