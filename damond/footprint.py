@@ -4,7 +4,7 @@ import ctypes
 import gc
 import sys
 from importlib import import_module
-from importlib.util import LazyLoader, find_spec, module_from_spec
+from importlib.util import find_spec, module_from_spec
 
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 # musl has neither of the calls that are looked for in it.
@@ -12,7 +12,7 @@ _libc = ctypes.CDLL(None)
 
 
 def _import_without(name: str, *optional: str) -> None:
-    """Import a library as if the packages that it uses only where it finds them were missing."""
+    """Import a library as if `optional` were missing. An import in a `try` is never lazy."""
     hidden = [each for each in optional if each not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     # What a module holds is never garbage, so no collection needs to visit it.
@@ -26,22 +26,16 @@ def _import_without(name: str, *optional: str) -> None:
             del sys.modules[each]
 
 
-def _defer(package: str, *parts: str) -> None:
-    """Have parts of a package load when they are first used, and not when they are imported."""
-    for part in parts:
-        name = f"{package}.{part}"
-        if name not in sys.modules and (spec := find_spec(name)) and spec.loader:
-            spec.loader = LazyLoader(spec.loader)
-            sys.modules[name] = module = module_from_spec(spec)
-            spec.loader.exec_module(module)
-            setattr(sys.modules[package], part, module)
-
-
 def for_scoring() -> None:
     """Call it before LightGBM is imported, which would take twice the time and memory."""
-    # LightGBM imports scipy.sparse, whose `from numpy import *` would load these.
-    _defer("numpy", "f2py", "fft", "ma", "polynomial", "random", "testing")
-    _import_without("lightgbm", "sklearn", "pandas", "pyarrow")
+    # LightGBM needs only scipy.sparse's classes, whose array API would load all of numpy.
+    sys.set_lazy_imports_filter(lambda _, name, __: name.startswith("scipy._lib._array_api"))
+    sys.set_lazy_imports("all")
+    try:
+        _import_without("lightgbm", "sklearn", "pandas", "pyarrow")
+    finally:
+        sys.set_lazy_imports("normal")
+        sys.set_lazy_imports_filter(None)
 
 
 def for_the_daemon() -> None:
@@ -49,7 +43,8 @@ def for_the_daemon() -> None:
     for_scoring()
     # rich is there for coloured tracebacks, which the daemon never prints.
     _import_without("structlog", "rich")
-    # The package's __init__ loads every netlink family, 8 MiB in all. Taskstats needs none of it.
+    # The package's __init__ loads every netlink family, 8 MiB in all, and lists them, so they
+    # can't be lazy. Taskstats needs none of it.
     if "pyroute2" not in sys.modules and (spec := find_spec("pyroute2")):
         sys.modules["pyroute2"] = module_from_spec(spec)
     # glibc would keep each thread's largest temporary arrays for good.

@@ -10,6 +10,8 @@ from typing import Any
 
 import humanize
 import typer
+lazy import pytimeparse2
+lazy from pydantic import ByteSize, TypeAdapter
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)"
 _MAX_CHARACTERS = 40
@@ -26,8 +28,6 @@ def _match(pattern: str, value: object, what: str) -> re.Match[str]:
 
 def parse_duration(value: object) -> float:
     """Seconds from `10s`, `1h 30min` or `6us`. A bare number is seconds, as in systemd."""
-    import pytimeparse2
-
     what = "a duration: write it like 10s, 5min or 1h30min"
     text = _match(rf"{_NUMBER}|(?:{_NUMBER}\s*[a-zµ]+\s*)+", value, what)[0]
     if re.search(r"[\d\s]M\b", text):
@@ -42,8 +42,6 @@ def parse_duration(value: object) -> float:
 
 def parse_size(value: object) -> int:
     """Bytes from `64MiB` or `1.5GB`. A bare number is bytes."""
-    from pydantic import ByteSize, TypeAdapter
-
     what = "a size: write it like 64MiB or 2GiB"
     number, unit = _match(rf"({_NUMBER})\s*(b|[kmgtp](?:i?b)?|)", value, what).groups()
     if (unit := unit.upper()) in set("KMGTP"):

@@ -10,6 +10,7 @@ import msgspec
 from damond import paths
 from damond.api.status import VERSION, Status
 from damond_policy.errors import DamondError, InputError
+lazy from damond.config.load import load_config
 
 TIMEOUT_S = 20
 
@@ -18,7 +19,6 @@ def _configured_socket() -> Path:
     """The configuration is read last: that is slow, and a broken one must not block `pause`."""
     if paths.SOCKET.exists():
         return paths.SOCKET
-    from damond.config.load import load_config
 
     try:
         return load_config().socket

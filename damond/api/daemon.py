@@ -1,12 +1,10 @@
 """What the API needs from the loop."""
 
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from damond.api.status import Status
-
-if TYPE_CHECKING:
-    from damond_policy.arrays import Floats
-    from damond_policy.predict.model import Model
+lazy from damond_policy.arrays import Floats
+lazy from damond_policy.predict.model import Model
 
 
 class Daemon(Protocol):

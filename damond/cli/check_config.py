@@ -8,6 +8,10 @@ import typer
 from damond import footprint, paths
 from damond.text import printable
 from damond_policy.errors import InputError
+lazy from damond.cli.running_units import near_miss, running_services
+lazy from damond.config.load import config_files, load_config
+lazy from damond.config.tunables import TUNABLE_NAMES, key_of, show
+lazy from damond_policy.predict.model import Model
 
 
 def command(
@@ -16,10 +20,6 @@ def command(
     ] = None,
 ) -> None:
     """Check a configuration, its drop-ins and the models that they name. Changes nothing."""
-    from damond.cli.running_units import near_miss, running_services
-    from damond.config.load import config_files, load_config
-    from damond.config.tunables import TUNABLE_NAMES, key_of, show
-
     config = load_config(file)
     targets = config.enabled_targets()
     users = {target.model: f"targets.{target.name}" for target in targets}
@@ -45,8 +45,6 @@ def command(
 
 def _check_model(folder: Path, user: str) -> None:
     footprint.for_scoring()
-
-    from damond_policy.predict.model import Model
 
     try:
         Model.load(folder)

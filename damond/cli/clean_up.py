@@ -2,12 +2,12 @@
 
 import typer
 
+lazy from damond.kernel.ownership import DamonTakenError, clean_up
+lazy from damond.kernel.tracepoint import remove_leftovers
+
 
 def command() -> None:
     """Remove the kdamond that a killed damond left behind. Anyone else's is left alone."""
-    from damond.kernel.ownership import DamonTakenError, clean_up
-    from damond.kernel.tracepoint import remove_leftovers
-
     if count := remove_leftovers():
         typer.echo(f"Removed {count} leftover trace instance(s).")
     try:

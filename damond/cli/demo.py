@@ -1,6 +1,15 @@
 """`damond demo`."""
 
+lazy from importlib.resources import as_file, files
+
 from damond import footprint
+lazy from damond.replay.result import Options
+lazy from damond.replay.run import replay
+lazy from damond.replay.sample import DecisionSample
+lazy from damond.report import replay_text, terminal
+lazy from damond.traces import open_trace
+lazy from damond_policy.predict.model import Model
+lazy from damond_policy.settings import Settings
 
 _SAVE_SHARE = 0.6
 _SAMPLED_DECISIONS = 1000
@@ -18,16 +27,6 @@ _NEXT = """\
 def command() -> None:
     """Replay a bundled recording, to see what damond does. Needs no root and no DAMON."""
     footprint.for_scoring()
-
-    from importlib.resources import as_file, files
-
-    from damond.replay.result import Options
-    from damond.replay.run import replay
-    from damond.replay.sample import DecisionSample
-    from damond.report import replay_text, terminal
-    from damond.traces import open_trace
-    from damond_policy.predict.model import Model
-    from damond_policy.settings import Settings
 
     console, model = terminal.console(), Model.load()
     console.print("damond demo", style="bold")

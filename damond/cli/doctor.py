@@ -3,12 +3,11 @@
 import typer
 
 from damond.text import printable
+lazy from damond.daemon.checks import examine
 
 
 def command() -> None:
     """Check that this host can run damond, and say how to fix what is missing. Changes nothing."""
-    from damond.daemon.checks import examine
-
     findings = examine()
     for finding in findings:
         label, colour = "ok", "green"

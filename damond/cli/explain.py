@@ -9,6 +9,16 @@ from damond.cli import modelling_options as shared
 from damond.cli.trace_options import Horizon, ModelFolder
 from damond.units import duration_option, option
 from damond_policy.errors import InputError
+lazy from damond.encoding import to_json
+lazy from damond.output import whole_file
+lazy from damond.report import terminal
+lazy from damond.report.document import Heading, as_html, print_blocks
+lazy from damond.report.model.study import study_blocks, summary_blocks
+lazy from damond.report.page import page_of
+lazy from damond.train.reading import Reader
+lazy from damond_policy.predict.model import Model
+lazy from damond_policy.training.study import Question, study
+lazy from damond_policy.training.workloads import Sampling
 
 
 def _parse_address(text: str) -> int:
@@ -44,17 +54,6 @@ def command(
     if address is not None and at is None:
         raise InputError("--address needs --at, the time of the prediction.")
     features = shared.feature_names(feature)
-
-    from damond.encoding import to_json
-    from damond.output import whole_file
-    from damond.report import terminal
-    from damond.report.document import Heading, as_html, print_blocks
-    from damond.report.model.study import study_blocks, summary_blocks
-    from damond.report.page import page_of
-    from damond.train.reading import Reader
-    from damond_policy.predict.model import Model
-    from damond_policy.training.study import Question, study
-    from damond_policy.training.workloads import Sampling
 
     loaded = Model.load(model)
     with ExitStack() as stack:

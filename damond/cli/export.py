@@ -9,6 +9,9 @@ from damond.cli.trace_options import trace_argument
 from damond.output import whole_file
 from damond.text import printable
 from damond.units import format_count
+lazy from damond.report.terminal import progress
+lazy from damond.traces import open_trace
+lazy from damond.traces.export import write_damo
 
 
 def command(
@@ -18,10 +21,6 @@ def command(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The damo record to create.")],
 ) -> None:
     """Write a recording in damo's format, for `damo report`."""
-    from damond.report.terminal import progress
-    from damond.traces import open_trace
-    from damond.traces.export import write_damo
-
     # An export can't be told from a record of damo's own, so it replaces neither.
     with open_trace(recording) as trace, whole_file(out) as file, progress() as bars:
         snapshots = bars.track(trace.raw_snapshots(), description="Exporting")

@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from importlib import import_module
 from typing import Annotated, Any
+lazy from importlib import metadata
 
 import typer
 from typer.core import TyperCommand, TyperOption
@@ -39,9 +40,7 @@ class _Command(TyperCommand):
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        typer.echo(f"damond {version('damond')}")
+        typer.echo(f"damond {metadata.version('damond')}")
         raise typer.Exit
 
 

@@ -8,6 +8,7 @@ import typer
 from damond import extras
 from damond.cli.trace_options import settings_from, trace_argument
 from damond.units import duration_option
+lazy from damond_policy.predict.analysis.dependence import feature_named
 
 TracesArgument = Annotated[
     list[Path], trace_argument("Recordings or DAMON traces; - for stdin.", "TRACE...")
@@ -39,7 +40,5 @@ def prepare(command: str, horizon_s: float | None) -> float:
 
 def feature_names(typed: list[str] | None) -> list[str]:
     """Features from an option that may be repeated, or hold several with commas between."""
-    from damond_policy.predict.analysis.dependence import feature_named
-
     parts = (part for each in typed or () for part in each.split(",") if part.strip())
     return list(dict.fromkeys(map(feature_named, parts)))

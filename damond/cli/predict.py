@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Annotated
+lazy from contextlib import closing
 
 import typer
 
@@ -11,6 +12,11 @@ from damond.output import whole_file
 from damond.text import printable
 from damond.units import format_count
 from damond_policy.errors import InputError
+lazy from damond.replay.predictions import predictions
+lazy from damond.replay.tables import PREDICTIONS, CsvTable, ParquetTable, write_rows
+lazy from damond.report.terminal import shown
+lazy from damond.traces import open_trace
+lazy from damond_policy.predict.model import Model
 
 
 def command(
@@ -31,14 +37,6 @@ def command(
         extras.require("Parquet", "pyarrow")
     footprint.for_scoring()
     horizon_s = settings_from(horizon_s=horizon).horizon_s
-
-    from contextlib import closing
-
-    from damond.replay.predictions import predictions
-    from damond.replay.tables import PREDICTIONS, CsvTable, ParquetTable, write_rows
-    from damond.report.terminal import shown
-    from damond.traces import open_trace
-    from damond_policy.predict.model import Model
 
     loaded = Model.load(model)
     with (

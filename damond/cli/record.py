@@ -18,6 +18,9 @@ from damond.cli.target_options import (
 )
 from damond.units import duration_option
 from damond_policy.errors import InputError
+lazy from damond.cli.running_units import warn_of_a_near_miss
+lazy from damond.daemon.record import record
+lazy from damond.targets.configured import ConfiguredTargets
 
 
 def command(
@@ -45,10 +48,6 @@ def command(
         raise InputError("--listen takes no target: the tool that holds DAMON chooses it")
     if duration == 0:
         raise InputError("--duration must be more than 0s")
-
-    from damond.cli.running_units import warn_of_a_near_miss
-    from damond.daemon.record import record
-    from damond.targets.configured import ConfiguredTargets
 
     provider = ConfiguredTargets(config, selectors, command or ())
     warn_of_a_near_miss(unit)

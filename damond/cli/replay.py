@@ -3,7 +3,7 @@
 from contextlib import ExitStack, closing
 from os.path import realpath
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -13,10 +13,18 @@ from damond.output import whole_file
 from damond.text import printable
 from damond.units import duration_option, share_option
 from damond_policy.errors import InputError
-
-if TYPE_CHECKING:
-    from damond.replay.many import Summary
-    from damond.replay.result import Options, Result
+lazy from damond.encoding import to_json
+lazy from damond.replay.auditor import REPLAY_LOG, Auditor
+lazy from damond.replay.cluster import on_cluster
+lazy from damond.replay.many import Summary, on_all_cores, summarise
+lazy from damond.replay.result import Options, Result
+lazy from damond.replay.run import Listener, replay
+lazy from damond.report import replay_text, terminal
+lazy from damond.report.page import page_of, require_html
+lazy from damond.report.replay_page import ReplayPage
+lazy from damond.report.terminal import progress, shown
+lazy from damond.traces import open_trace
+lazy from damond_policy.predict.model import Model
 
 _MAX_PAGE_COST_S = 0.1
 
@@ -72,10 +80,6 @@ def command(
         save_share=save, stall_share=stall_budget, page_cost_s=page_cost, horizon_s=horizon
     )
 
-    from damond.encoding import to_json
-    from damond.replay.result import Options
-    from damond.report import replay_text, terminal
-
     options = Options(settings, as_recorded=as_recorded, model_folder=model)
     if not several:
         result = _one(traces[0], options, audit, html)
@@ -95,13 +99,6 @@ def command(
 
 
 def _one(path: Path, options: Options, audit: Path | None, html: Path | None) -> Result:
-    from damond.replay.run import Listener, replay
-    from damond.report.page import page_of, require_html
-    from damond.report.replay_page import ReplayPage
-    from damond.report.terminal import shown
-    from damond.traces import open_trace
-    from damond_policy.predict.model import Model
-
     if html:
         require_html()
     with ExitStack() as stack:
@@ -109,8 +106,6 @@ def _one(path: Path, options: Options, audit: Path | None, html: Path | None) ->
         model = Model.load(options.model_folder)
         listeners: list[Listener] = []
         if audit:
-            from damond.replay.auditor import REPLAY_LOG, Auditor
-
             log = stack.enter_context(whole_file(audit, REPLAY_LOG))
             listeners.append(Auditor(log.write, model))
         ticks = stack.enter_context(closing(shown(trace, "Replaying")))
@@ -125,16 +120,11 @@ def _one(path: Path, options: Options, audit: Path | None, html: Path | None) ->
 
 
 def _many(paths: list[Path], options: Options, scheduler: str | None) -> Summary:
-    from damond.replay.many import on_all_cores, summarise
-    from damond.report.terminal import progress
-    from damond_policy.predict.model import Model
-
     model = Model.load(options.model_folder)
     if scheduler is None:
         answers = on_all_cores(paths, options, model)
     else:
         extras.require("--scheduler", "distributed")
-        from damond.replay.cluster import on_cluster
 
         answers = on_cluster(paths, options, model, scheduler)
     with progress() as bars:

@@ -4,11 +4,14 @@ import time
 from typing import Annotated
 
 import typer
+lazy from rich.console import Console
+lazy from rich.text import Text
 
 from damond.cli.daemon_options import SocketOption, TargetArgument
 from damond.text import printable
 from damond.units import format_size
 from damond_policy.errors import DamondError
+lazy from damond.api.client import Client
 
 _POLL_S = 0.25
 
@@ -19,11 +22,6 @@ def command(
     socket: SocketOption = None,
 ) -> None:
     """Pause, and bring paged-out memory back."""
-    from rich.console import Console
-    from rich.text import Text
-
-    from damond.api.client import Client
-
     client = Client(socket)
     targets = client.control("restore", target).select(target)
     if not wait:

@@ -4,11 +4,10 @@ import typer
 
 from damond.cli.daemon_options import SocketOption, TargetArgument
 from damond.text import printable
+lazy from damond.api.client import Client
 
 
 def command(target: TargetArgument = None, socket: SocketOption = None) -> None:
     """Carry on after `pause` or `restore`."""
-    from damond.api.client import Client
-
     Client(socket).control("resume", target)
     typer.echo(f"Resumed {printable(target or 'all targets')}.")

@@ -20,6 +20,9 @@ from damond.cli.target_options import (
 )
 from damond.units import duration_option, share_option
 from damond_policy.errors import InputError
+lazy from damond.cli.running_units import warn_of_a_near_miss
+lazy from damond.daemon.loop import Daemon
+lazy from damond.targets.configured import ConfiguredTargets
 
 
 def command(
@@ -56,9 +59,6 @@ def command(
         raise InputError(f"{record} already exists. Remove it, or choose another name.")
 
     footprint.for_the_daemon()
-    from damond.cli.running_units import warn_of_a_near_miss
-    from damond.daemon.loop import Daemon
-    from damond.targets.configured import ConfiguredTargets
 
     provider = ConfiguredTargets(
         config,

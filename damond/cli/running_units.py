@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from damond.config.schema import unit_name
 from damond.kernel import cgroups
+lazy from damond.audit.journal import say
 
 _ALIKE = 0.8
 
@@ -30,8 +31,6 @@ def near_miss(unit: str, running: list[str]) -> str | None:
 
 
 def warn_of_a_near_miss(units: list[str] | None) -> None:
-    from damond.audit.journal import say
-
     running = running_services() if units else []
     for unit in units or ():
         if remark := near_miss(unit, running):

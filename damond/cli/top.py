@@ -9,10 +9,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Annotated
 
+lazy from rich.console import Console
+lazy from rich.live import Live
+lazy from rich.text import Text
+
 from damond.cli.daemon_options import SocketOption, TargetArgument
 from damond.text import printable
 from damond.units import duration_option
 from damond_policy.errors import DamondError, InputError
+lazy from damond.api.client import Client
+lazy from damond.status_screen import Screen
 
 
 @contextmanager
@@ -36,13 +42,6 @@ def command(
     socket: SocketOption = None,
 ) -> None:
     """Watch the targets live, with a heatmap. q quits. Without a terminal, print one frame."""
-    from rich.console import Console
-    from rich.live import Live
-    from rich.text import Text
-
-    from damond.api.client import Client
-    from damond.status_screen import Screen
-
     if not 0.1 <= interval_s <= 3600:
         raise InputError("--interval must be from 100ms to 1h")
     interactive = sys.stdout.isatty() and sys.stdin.isatty()

@@ -3,15 +3,14 @@
 import os
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+lazy from pydantic import ValidationError
 
 from damond.units import duration_option
 from damond_policy.errors import InputError
-
-if TYPE_CHECKING:
-    from damond_policy.settings import Settings
+lazy from damond_policy.settings import Settings
 
 Horizon = Annotated[
     float | None,
@@ -50,10 +49,6 @@ def _each(given: Any) -> list[Path]:
 
 def settings_from(**given: float | None) -> Settings:
     """The daemon's defaults, except where an option was given."""
-    from pydantic import ValidationError
-
-    from damond_policy.settings import Settings
-
     try:
         return Settings.model_validate({k: v for k, v in given.items() if v is not None})
     except ValidationError as error:

@@ -10,6 +10,9 @@ from damond.cli import modelling_options as shared
 from damond.cli.trace_options import Horizon
 from damond.units import share_option
 from damond_policy.errors import InputError
+lazy from damond.train.train import Request, run
+lazy from damond_policy.predict.features import NAMES
+lazy from damond_policy.training.pipeline import Options
 
 
 def _names(help: str, default: str | bool = False) -> Any:
@@ -65,16 +68,11 @@ def command(
         raise InputError("--save must be above 0% and below 100%.")
     base, dropped, added = _feature_sets(features, drop, add)
 
-    from damond.train.train import Request, run
-    from damond_policy.training.pipeline import Options
-
     options = Options(horizon, seed, base, dropped, added, tune, simulator, save, split_at)
     run(Request(traces, test or [], options, max_rows, out, replace, html, json))
 
 
 def _feature_sets(*typed: list[str] | None) -> tuple[list[str], list[str], list[str]]:
-    from damond_policy.predict.features import NAMES
-
     base, dropped, added = map(shared.feature_names, typed)
     # With no list to add to, adding a feature is judged against all the others.
     base = base or [name for name in NAMES if name not in added]

@@ -6,7 +6,7 @@ from datetime import date, datetime, time, timedelta
 from enum import StrEnum
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -14,9 +14,11 @@ from damond.cli.daemon_options import SocketOption, TargetArgument
 from damond.text import printable
 from damond.units import option, parse_duration
 from damond_policy.errors import DamondError, InputError
-
-if TYPE_CHECKING:
-    from damond.api.status import Status
+lazy from damond.api.client import Client
+lazy from damond.api.status import Status
+lazy from damond.audit.describe import describe
+lazy from damond.audit.search import Query, Search, log_files
+lazy from damond.config.load import load_config
 
 
 class Action(StrEnum):
@@ -60,8 +62,6 @@ _time_option = option(parse_moment, "TIME")
 
 
 def _daemon_status(socket: Path | None) -> Status | None:
-    from damond.api.client import Client
-
     with suppress(DamondError):
         return Client(socket).status()
     return None
@@ -71,8 +71,6 @@ def _live_log(status: Status | None) -> Path:
     """The log that the daemon writes or, if it isn't running, the configured one."""
     if status and status.audit_log:
         return Path(status.audit_log)
-    from damond.audit.search import log_files
-    from damond.config.load import load_config
 
     path = load_config().audit.path
     with suppress(OSError):  # The search reports it.
@@ -130,9 +128,6 @@ def command(
     socket: SocketOption = None,
 ) -> None:
     """Show the latest decisions for a target, address or time, with their reasons."""
-    from damond.audit.describe import describe
-    from damond.audit.search import Query, Search
-
     if since is not None and type(since) is type(until) and since > until:
         raise InputError("--since is later than --until")
     status = None if audit else _daemon_status(socket)

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 import psutil
@@ -17,8 +17,6 @@ import pydantic
 
 from damond.kernel.ownership import boot_id
 from damond_policy.errors import InputError
-
-Document = TypeVar("Document", bound=pydantic.BaseModel)
 
 
 class Switches(pydantic.BaseModel):
@@ -86,7 +84,7 @@ class StateFolder:
         """Returns what went wrong, if anything did."""
         return self._write(f"{name}.json", document.model_dump_json().encode())
 
-    def load(self, name: str, kind: type[Document]) -> Document:
+    def load[Document: pydantic.BaseModel](self, name: str, kind: type[Document]) -> Document:
         """A saved document, or a blank one if there is none. Raises InputError if it is damaged."""
         path = self.path / f"{name}.json"
         try:

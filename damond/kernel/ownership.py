@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import pydantic
 
@@ -28,8 +28,6 @@ MODULES = Path("/sys/module")
 # Fixed virtual ranges have nothing to update, so this interval is free to carry the token.
 _TOKEN_FILE = "contexts/0/monitoring_attrs/intervals/update_us"
 _BUSY_FOR_S = 10.0
-
-Result = TypeVar("Result")
 
 
 class DamonTakenError(DamondError):

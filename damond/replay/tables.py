@@ -16,6 +16,7 @@ from typing import IO, Any
 
 import msgspec
 import numpy as np
+lazy import pyarrow.parquet
 
 from damond.output import OutputKind
 from damond.replay.predictions import PredictionRows
@@ -33,8 +34,6 @@ def _are_predictions(file: IO[bytes]) -> bool:
     names = header.decode(errors="replace").removesuffix("\n").split(",")
     if header.startswith(b"PAR1"):
         with suppress(ImportError, ValueError, OSError):
-            import pyarrow.parquet
-
             names = pyarrow.parquet.read_schema(file).names
     return "p_hot" in names and all(map(_OWN_COLUMN.fullmatch, names))
 
@@ -109,8 +108,6 @@ class CsvTable(_Table):
 
 class ParquetTable(_Table):
     def __init__(self, file: IO[bytes], scratch_folder: Path) -> None:
-        import pyarrow.parquet
-
         super().__init__(file, scratch_folder)
         self._arrow = pyarrow
         self._writer: Any = None

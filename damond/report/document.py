@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from rich import box, table
+lazy from matplotlib.axes import Axes
 
 from damond.report import page, terminal
 from damond.text import printable
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _TERMINAL_STYLES = {"verdict": "bold", "warning": "yellow", "muted": "dim"}
 

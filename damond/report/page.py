@@ -6,14 +6,16 @@ import base64
 import hashlib
 import io
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+
+lazy import jinja2
+lazy import matplotlib.style
+lazy from markupsafe import Markup
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from damond import extras, units
 from damond.output import OutputKind
 from damond.text import printable
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 BLUE, ORANGE, GREEN, PURPLE, RED = "#0072b2", "#d97a00", "#00875f", "#a8538b", "#d1241f"
 INK, GREY = "#1c2430", "#6b7683"
@@ -43,9 +45,6 @@ def data_url(media_type: str, content: bytes) -> str:
 
 def chart(draw: Callable[[Axes], object], width: float = 7.0, height: float = 3.6) -> str:
     """Let `draw` fill one pair of axes, of a size in inches. Returns the `src` of an image."""
-    import matplotlib.style
-    from matplotlib.figure import Figure
-
     with matplotlib.style.context(["default", _STYLE]):
         figure = Figure((width, height), layout="constrained")
         axes = figure.add_subplot()
@@ -64,9 +63,6 @@ def page_of(command: str) -> OutputKind:
 
 def render(template: str, title: str, script: str | None = None, **context: object) -> bytes:
     """Fill a template that extends `page.html`. `script` names the one script that may run."""
-    import jinja2
-    from markupsafe import Markup
-
     loader = jinja2.PackageLoader("damond.report")
     pages = jinja2.Environment(
         loader=loader,

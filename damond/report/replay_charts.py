@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from damond.replay.result import Result
 from damond.report.page import BLUE, GREEN, GREY, INK, ORANGE, PURPLE
@@ -12,9 +11,6 @@ from damond_policy.replay import ledger
 from damond_policy.replay.account import WARMUP_SHARE
 from damond_policy.replay.comparison import at, position_saving
 from damond_policy.replay.picture import Image
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _UNITS = ("KiB", "MiB", "GiB", "TiB", "PiB")
 

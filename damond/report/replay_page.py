@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import io
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from matplotlib.colors import to_rgb
+lazy from matplotlib.image import imsave
 
 from damond.replay.result import Options, Result
 from damond.replay.sample import DecisionSample
@@ -15,9 +16,7 @@ from damond_policy.decide.reasons import Decision
 from damond_policy.predict.features import FEATURES
 from damond_policy.predict.model import Model
 from damond_policy.replay.picture import Image, Picture
-
-if TYPE_CHECKING:
-    from damond_policy.arrays import Floats
+lazy from damond_policy.arrays import Floats
 
 CURVE_SHARES = (0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 MAX_PICTURES, MAX_DECISIONS, MAX_LISTED_TARGETS = 6, 3000, 200
@@ -98,9 +97,6 @@ def _spread(count: int, most: int) -> list[int]:
 
 def _png(opacity: Floats, colour: str) -> str:
     """One colour, with the lowest address at the bottom."""
-    from matplotlib.colors import to_rgb
-    from matplotlib.image import imsave
-
     pixels = np.empty((*opacity.shape, 4), np.uint8)
     pixels[..., :3] = np.multiply(to_rgb(colour), 255).round()
     # Sixteen levels are as many as the eye tells apart, and they compress far better.

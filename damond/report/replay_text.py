@@ -3,7 +3,6 @@
 import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
-from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -15,9 +14,7 @@ from damond.report import replay_words as words
 from damond.text import printable
 from damond.units import format_size
 from damond_policy.decide.reasons import Decision
-
-if TYPE_CHECKING:
-    from damond.replay.many import Summary
+lazy from damond.replay.many import Summary
 
 _WIDTH = 80
 _LISTED_TARGETS = 20

@@ -1,13 +1,11 @@
 """The terminal: results on standard output, progress on standard error."""
 
 from collections.abc import Generator
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-if TYPE_CHECKING:
-    from damond.traces import Tick, Trace
+lazy from damond.traces import Tick, Trace
 
 
 def console() -> Console:

@@ -38,7 +38,7 @@ def test_a_missing_extra_comes_with_advice_that_fits_the_install(monkeypatch, in
 )
 def test_doctor_tells_a_busy_host_from_an_unfit_one(monkeypatch, failed, last_words):
     findings = [checks.Finding(topic, "watching", "found", "fix") for topic in failed]
-    monkeypatch.setattr(checks, "examine", lambda: findings)
+    monkeypatch.setattr("damond.cli.doctor.examine", lambda: findings)
     result = CliRunner().invoke(app, ["doctor"])
     assert result.exit_code == 1
     assert last_words in result.stdout

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from damond.report.document import Chart, Charts, Heading, ReportBlock, Table, Text
 from damond.report.model.figures import number
 from damond.report.page import GREY
 from damond_policy.training.diagnostics import CLASSES, Bin, Curve, Diagnostics, Timing
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _RECALLS = (0.5, 0.8, 0.9, 0.95, 0.99)
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy from matplotlib.axes import Axes
 
 from damond.report.document import Chart, Charts, Heading, ReportBlock, Table, Text
 from damond.report.model.figures import address_range, feature_value, number
@@ -15,9 +15,6 @@ from damond_policy.predict.analysis.dependence import MOSTLY, Dependence
 from damond_policy.predict.features import COLUMN, FEATURES
 from damond_policy.training.explanation import Explanation
 from damond_policy.training.study import OnePrediction
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _LABELLED_POINTS = 7
 

@@ -6,6 +6,7 @@ from itertools import compress
 
 import numpy as np
 from pydantic import JsonValue
+lazy import optuna
 
 from damond_policy.arrays import Bools, Floats
 from damond_policy.predict.features import NAMES
@@ -138,7 +139,6 @@ def tune(
     doing: Callable[[str], object],
 ) -> Tuning:
     """Search with Optuna, among models small enough to run at every tick."""
-    import optuna
 
     def loss_of(parameters: Mapping[str, JsonValue]) -> float:
         scores = cross_predict(replace(recipe, parameters=parameters), rows, folds).scores
