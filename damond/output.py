@@ -1,16 +1,15 @@
 """Output files, which appear whole or not at all, and replace only an earlier one of their kind."""
 
-import os
 import signal
 import stat
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from damond import atomic
 from damond.text import printable
 from damond_policy.errors import DamondError, InputError
 
@@ -60,20 +59,22 @@ def whole_file(path: Path, replaces: OutputKind | None = None) -> Iterator[IO[by
 
     A file that is there already must be empty, or of the kind `replaces`.
     """
-    try:
-        _check(path, replaces)
-        real = path.resolve()
-        descriptor, draft = tempfile.mkstemp(prefix=".damond-", dir=real.parent)
-    except OSError as error:
-        raise InputError(f"{path} can't be created: {error.strerror}.") from None
-    try:
-        with _unwinding_on_signals(), os.fdopen(descriptor, "wb") as file:
-            yield file
+
+    def rename(draft: Path, real: Path) -> None:
         earlier = _check(path, replaces)  # The work takes long enough for a file to appear.
-        Path(draft).replace(real)
+        draft.replace(real)
         if earlier:
             print(printable(f"Replaced {path}, {earlier.name}."), file=sys.stderr)
-    except OSError as error:
-        raise DamondError(f"{error.filename or path}: {error.strerror}.") from None
-    finally:
-        Path(draft).unlink(missing_ok=True)
+
+    with _unwinding_on_signals(), ExitStack() as stack:
+        try:
+            _check(path, replaces)
+            draft, file = stack.enter_context(atomic.draft_of(real := path.resolve()))
+        except OSError as error:
+            raise InputError(f"{path} can't be created: {error.strerror}.") from None
+        try:
+            with file:
+                yield file
+            atomic.commit(draft, real, rename)
+        except OSError as error:
+            raise DamondError(f"{error.filename or path}: {error.strerror}.") from None

@@ -1,7 +1,6 @@
 """What outlasts a restart: learned history, the pause switches, and whom each pid meant."""
 
 import io
-import os
 import threading
 import zipfile
 import zlib
@@ -15,6 +14,7 @@ import numpy as np
 import psutil
 import pydantic
 
+from damond import atomic
 from damond.kernel.ownership import boot_id
 from damond_policy.errors import InputError
 
@@ -58,21 +58,17 @@ class StateFolder:
         self._writer.shutdown()
 
     def _write(self, name: str, data: bytes | memoryview) -> str | None:
-        draft, problem = self.path / f"{name}.new", None
+        problem = None
         try:
             if not self.path.is_dir():
                 self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-                _sync(self.path.parent)
-            draft.unlink(missing_ok=True)
-            draft.touch(0o600, exist_ok=False)
-            draft.write_bytes(data)
-            _sync(draft)
-            draft.replace(self.path / name)
-            _sync(self.path)
+                atomic.sync(self.path.parent)
+            with atomic.draft_of(self.path / name, sole_writer=True) as (draft, file):
+                file.write(data)
+                file.close()
+                atomic.commit(draft, self.path / name)
         except OSError as error:
             problem = f"{name} can't be saved in {self.path}: {error.strerror}"
-            with suppress(OSError):
-                draft.unlink()
         self._note(name, problem)
         return problem
 
@@ -131,14 +127,6 @@ class StateFolder:
         name = f"{target}.history.npz"
         self._writer.submit((self.path / name).unlink, missing_ok=True)
         self._writer.submit(self._note, name, None)
-
-
-def _sync(path: Path) -> None:
-    file = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(file)
-    finally:
-        os.close(file)
 
 
 _DAMAGE = (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from damond import atomic
 from damond_policy.errors import DamondError, InputError
 from damond_policy.predict.analysis.stored import DIAGNOSTICS_FILE, EXPLANATION_FILE, REPORT_FILE
 from damond_policy.predict.model import MANIFEST_FILE, MAX_FILE_BYTES, MODEL_FILE, Manifest
@@ -21,6 +22,11 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 @contextmanager
 def whole_folder(path: Path, *, replace: bool = False) -> Iterator[Path]:
     """A draft folder, which takes the place of `path` if the block ends without an error."""
+
+    def rename(draft: Path, real: Path) -> None:
+        _check_replaceable(path, replace)  # Training takes long enough for someone to add a file.
+        _put_in_place(draft, real)
+
     real = path.resolve()
     _check_replaceable(path, replace)
     try:
@@ -31,10 +37,7 @@ def whole_folder(path: Path, *, replace: bool = False) -> Iterator[Path]:
     try:
         (draft := scratch / "new").mkdir()
         yield draft
-        for each in (*draft.iterdir(), draft):
-            _sync(each)
-        _check_replaceable(path, replace)  # Training takes long enough for someone to add a file.
-        _put_in_place(draft, real)
+        atomic.commit(draft, real, rename)
     except OSError as error:
         raise DamondError(f"{path} was not written: {error.strerror}.") from None
     finally:
@@ -71,14 +74,6 @@ def _is_manifest(path: Path) -> bool:
     except OSError, ValidationError:
         return False
     return True
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _put_in_place(draft: Path, path: Path) -> None:
