@@ -38,6 +38,7 @@ test: test-tools
 lint: dev
 	$(DEV)/ruff check .
 	$(DEV)/ruff format --check .
+	$(DEV)/lint-imports --no-cache --no-logo
 	nice -n 19 $(DEV)/mypy
 
 test-host: test-tools

@@ -1,47 +1,21 @@
-"""Which part may import what."""
+"""What the import contracts in pyproject.toml can't express."""
 
-import ast
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
+import grimp
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 ROOT = Path(__file__).parent.parent
 CORE = {"damond_policy", "numpy", "lightgbm", "pydantic", "pydantic_core"}
 EXTRAS = {"sklearn", "optuna", "pyarrow", "matplotlib", "jinja2", "distributed", "dask"}
-OF_THE_SYSTEM = {"os", "subprocess", "socket", "ctypes", "fcntl", "signal", "logging"}
-TRAINING = "damond_policy.training"
-
-TREES = {
-    ".".join(path.relative_to(base).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
-        path.read_text()
-    )
-    for base, package in ((ROOT, "damond"), (ROOT / "policy", "damond_policy"))
-    for path in (base / package).rglob("*.py")
-}
-
-
-def inside(name, *packages):
-    return any(f"{name}.".startswith(f"{package}.") for package in packages)
-
-
-def imports(module):
-    """Wherever in the module they stand. `from a import b` gives `a` and `a.b`."""
-    found = set()
-    for node in ast.walk(TREES[module]):
-        if isinstance(node, ast.Import):
-            found |= {alias.name for alias in node.names}
-        elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{module} has a relative import"
-            found |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
-    return found
-
-
-def imports_within(package):
-    return [(name, found) for name in TREES if inside(name, package) for found in imports(name)]
+START_THE_DAEMON = (
+    "import damond.cli.main, damond.footprint; damond.footprint.for_the_daemon(); "
+    "import damond.daemon.loop, damond.daemon.record"
+)
 
 
 def loaded_by(code):
@@ -53,41 +27,25 @@ def loaded_by(code):
     return {name.split(".")[0] for name in done.stderr.split()}
 
 
-def test_the_policy_imports_only_its_own_libraries_and_never_the_system():
-    allowed = CORE | (sys.stdlib_module_names - OF_THE_SYSTEM)
-    for module, found in imports_within("damond_policy"):
-        if inside(module, TRAINING):
-            assert inside(found, *allowed, *EXTRAS, "scipy"), module
-        else:
-            assert inside(found, *allowed), module
-            assert not inside(found, TRAINING), module
+def test_the_policy_imports_no_library_but_its_own():
+    graph = grimp.build_graph("damond_policy", include_external_packages=True, cache_dir=None)
+    packages = {name.split(".")[0] for name in graph.modules}
+    assert packages - sys.stdlib_module_names <= {*CORE, *EXTRAS, "scipy"}
 
 
-def test_the_policy_never_prints():
-    for module in (name for name in TREES if inside(name, "damond_policy")):
-        names = {node.id for node in ast.walk(TREES[module]) if isinstance(node, ast.Name)}
-        assert "print" not in names, module
+def test_the_daemon_loads_no_extra():
+    assert not loaded_by(START_THE_DAEMON) & EXTRAS
 
 
-def test_the_product_imports_nothing_that_the_wheel_leaves_out():
-    for module, found in imports_within("damond"):
-        assert not inside(found, "bench", "testkit", "models", "tests"), module
-
-
-def test_the_kernel_layer_knows_nothing_of_the_daemon_or_its_decisions():
-    for module, found in imports_within("damond.kernel"):
-        assert not inside(found, "damond.daemon", "damond.cli", "damond_policy.engine"), module
-
-
-def test_nothing_that_the_daemon_imports_leads_to_training_or_an_extra():
-    seen, waiting = set(), ["damond.cli.run", "damond.cli.record"]
-    while waiting:
-        name = waiting.pop()
-        assert not inside(name, TRAINING, *EXTRAS)
-        if name in TREES and name not in seen:
-            seen.add(name)
-            waiting += [name.rpartition(".")[0], *imports(name)]
-    assert "damond_policy.engine" in seen
+def test_the_daemon_leaves_no_lazy_import_for_later():
+    """By then an upgrade may have replaced the files."""
+    resolve = (
+        "[each.resolve() for name, module in list(sys.modules.items()) "
+        "if name.startswith('damond') and not name.startswith('damond.cli') "
+        "for each in list(vars(module).values()) if type(each) is types.LazyImportType]"
+    )
+    check = f"before = {{*sys.modules}}; {resolve}; assert not {{*sys.modules}} - before"
+    loaded_by(f"{START_THE_DAEMON}; import types; {check}")
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["status", "--socket", "/nonexistent/socket"]])
