@@ -3,14 +3,13 @@
 import typer
 
 from damond.text import printable
+lazy from damond.access import choose_source
+lazy from damond.daemon.checks import examine
+lazy from damond.tiers import choose_tier
 
 
 def command() -> None:
     """Check that this host can run damond, and say how to fix what is missing. Changes nothing."""
-    from damond.access import choose_source
-    from damond.daemon.checks import examine
-    from damond.tiers import choose_tier
-
     findings = examine(choose_source(), choose_tier())
     for finding in findings:
         label, colour = "ok", "green"
