@@ -131,7 +131,7 @@ class StallBudget(Stateful):
         weight = stall_s / (stall_s + max(-self.credit_s, 0))
         self.stalled_age_s += weight * (age_s - self.stalled_age_s)
         self.credit_s -= stall_s
-        self.owed_s[back] = np.maximum(self.owed_s[back], -self.credit_s)
+        self.owed_s[back] = self.owed_s[back].clip(min=-self.credit_s)
         self.strikes[back] += tier.returned_share[back] * foreseen[back]
 
 
