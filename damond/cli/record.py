@@ -18,6 +18,7 @@ from damond.cli.target_options import (
 )
 from damond.units import duration_option
 from damond_policy.errors import InputError
+lazy from damond.access import choose_source
 lazy from damond.cli.running_units import warn_of_a_near_miss
 lazy from damond.daemon.record import record
 lazy from damond.targets.configured import ConfiguredTargets
@@ -51,4 +52,6 @@ def command(
 
     provider = ConfiguredTargets(config, selectors, command or ())
     warn_of_a_near_miss(unit)
-    raise typer.Exit(record(provider, out, duration or math.inf, kdamond, listen=listen))
+    raise typer.Exit(
+        record(provider, out, duration or math.inf, choose_source(kdamond), listen=listen)
+    )

@@ -20,9 +20,11 @@ from damond.cli.target_options import (
 )
 from damond.units import duration_option, share_option
 from damond_policy.errors import InputError
+lazy from damond.access import choose_source
 lazy from damond.cli.running_units import warn_of_a_near_miss
 lazy from damond.daemon.loop import Daemon
 lazy from damond.targets.configured import ConfiguredTargets
+lazy from damond.tiers import choose_tier
 
 
 def command(
@@ -69,4 +71,4 @@ def command(
     )
     warn_of_a_near_miss(unit)
     places = given(audit=audit, recording=record, socket=socket)
-    raise typer.Exit(Daemon(provider, places, kdamond).run())
+    raise typer.Exit(Daemon(provider, choose_source(kdamond), choose_tier(), places).run())
