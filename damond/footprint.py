@@ -47,8 +47,9 @@ def for_the_daemon() -> None:
     # can't be lazy. Taskstats needs none of it.
     if "pyroute2" not in sys.modules and (spec := find_spec("pyroute2")):
         sys.modules["pyroute2"] = module_from_spec(spec)
-    # A reload may be the first to need it, after an upgrade has replaced the files.
+    # A reload may be the first to need these, after an upgrade has replaced the files.
     import_module("pytimeparse2")
+    import_module("pydantic.type_adapter")
     # glibc would keep each thread's largest temporary arrays for good.
     if mallopt := getattr(_libc, "mallopt", None):
         mallopt(_M_ARENA_MAX, 1)
