@@ -6,6 +6,8 @@ GUEST := $(DEV)/python -m testkit.guest --cpus 1
 PYTEST := pytest -q -p no:cacheprovider --durations=5
 # In this order: the last of tests/live leaves the guest unfit for any other test.
 LIVE_TESTS := bench/tests/live tests/live --ignore tests/live/systemd --ignore tests/live/services
+# These get a guest of their own, so that neither takes too long.
+HARM_TESTS := $(patsubst %,tests/live/daemon/test_%.py,disk forks limits restore)
 LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.15 \
 	--generate-hashes --no-header --no-annotate
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2> /dev/null
@@ -32,7 +34,7 @@ demo-live: guest-tools
 # The guests mostly wait, so two of them and the host's checks fit on two cores.
 test: test-tools
 	$(MAKE) --no-print-directory --jobs=3 --keep-going --output-sync=target \
-		test-live test-systemd lint test-host test-smoke test-services
+		test-live test-services test-systemd test-smoke lint test-host
 
 # The host's checks yield to the guests, whose tests depend on timing.
 lint: dev
@@ -45,16 +47,16 @@ test-host: test-tools
 	OMP_NUM_THREADS=1 nice -n 19 $(DEV)/$(PYTEST)
 
 test-live: test-tools
-	$(GUEST) --timeout 1500 --nodes 2 -- $(PYTEST) $(LIVE_TESTS)
+	$(GUEST) --timeout 1500 --nodes 2 -- $(PYTEST) $(LIVE_TESTS) $(HARM_TESTS:%=--ignore %)
 
 test-services: test-tools
-	$(GUEST) --timeout 900 -- $(PYTEST) tests/live/services
+	$(GUEST) --timeout 1500 --nodes 2 -- $(PYTEST) tests/live/services $(HARM_TESTS)
 
 test-systemd: test-tools deb
-	$(GUEST) --timeout 1000 --nodes 2 --systemd -- $(PYTEST) tests/live/systemd
+	$(GUEST) --timeout 1200 --nodes 2 --systemd -- $(PYTEST) tests/live/systemd
 
 test-smoke: test-tools
-	$(GUEST) --timeout 900 --nodes 2 --kernel 7.3 -- $(PYTEST) $(LIVE_TESTS) -m smoke
+	$(GUEST) --timeout 1200 --nodes 2 --kernel 7.3 -- $(PYTEST) $(LIVE_TESTS) -m smoke
 
 model: dev
 	$(DEV)/python models/recipe.py

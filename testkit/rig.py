@@ -73,7 +73,10 @@ class Cgroup:
     def anonymous_bytes(self):
         """The RAM that its private memory takes, in any form: mapped, cached or compressed."""
         stat = partial(self.number, "memory.stat")
-        return self.number("memory.current") - stat("file") - stat("kernel") + stat("zswap")
+        # The cgroup isn't charged for the gaps in the pool, but they take RAM too.
+        pool_share = stat("zswap") / max(counter(CGROUPS / "memory.stat", "zswap"), 1)
+        pool_bytes = pool_share * 1024 * counter("/proc/meminfo", "Zswap:")
+        return self.number("memory.current") - stat("file") - stat("kernel") + pool_bytes
 
     def untiered_bytes(self):
         """What that would be with nothing paged out, each shared page counted once."""

@@ -1,6 +1,8 @@
 """The kernel's own account of swapped memory: how much has left RAM, and where it went."""
 
+import time
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -10,6 +12,8 @@ from damond.kernel import cgroups, files
 from damond.kernel.files import PAGE_BYTES
 
 _BLOCK_DEVICES = Path("/sys/class/block")
+# It takes the statistics of all cgroups to work out, and changes slowly.
+_OVERHEAD_AGE_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -37,16 +41,17 @@ def swap_use(cgroup: Path, host: dict[str, int]) -> SwapUse:
     elif slot_bytes and (stat := cgroups.memory_stat(cgroup)):
         cached_bytes, mapped_bytes = stat["swapcached"], stat["anon"] + stat["shmem"]
         listed_bytes = stat["active_anon"] + stat["inactive_anon"] + stat["unevictable"]
-        pool_bytes = int(stat.get("zswap", 0) * _pool_overhead(host))
+        pool_bytes = int(stat.get("zswap", 0) * _pool_overhead(time.monotonic() // _OVERHEAD_AGE_S))
     else:
         return SwapUse(0, 0, 0)
     stranded_bytes = min(max(listed_bytes - mapped_bytes, 0), cached_bytes)
     return SwapUse(max(slot_bytes - cached_bytes, 0), pool_bytes, stranded_bytes)
 
 
-def _pool_overhead(host: dict[str, int]) -> float:
+@lru_cache(maxsize=1)
+def _pool_overhead(_period: float) -> float:
     """A cgroup is charged for compressed bytes, but the pool has gaps between them too."""
-    stat = cgroups.memory_stat(cgroups.ROOT)
+    stat, host = cgroups.memory_stat(cgroups.ROOT), files.counters(files.read("/proc/meminfo"))
     if not (stat.get("zswap") and host.get("Zswapped")):
         return 1.0
     return max(host["Zswap"] / host["Zswapped"] * stat["zswapped"] / stat["zswap"], 1.0)

@@ -118,6 +118,14 @@ def run_on_tier(accesses, meddle, cells=None, **settings):
     return plans
 
 
+def test_a_stall_that_shows_after_its_pages_came_back_is_still_charged_to_them():
+    accesses = block(400, 64)
+    accesses[200, :32] = 1
+    plans = run_on_tier(accesses, lambda tick, _: {"stall_s": 0.8 * (tick == 201)})
+    assert plans[300].held_bytes == 32 * MIB
+    assert plans[300].hold_s == pytest.approx(800 - 300 - 100, rel=0.1)
+
+
 def test_nothing_is_paged_out_while_that_is_held_back():
     plans = run_on_tier(service(200), lambda *_: {"may_page_out": False, "rooms": [Room(-MIB)]})
     assert not any(len(plan.pageout) for plan in plans)

@@ -25,6 +25,8 @@ _EVENT_S = 60.0
 """Stalls and uses this close together count as one event."""
 _MAX_DEARNESS = 25.0
 """A refault costs at most this many times its nominal cost. More is somebody else's stall."""
+_LEAST_STALL_S = 1e-4
+"""Less than this is rounding."""
 _DEARNESS_BYTES = 1 << 20
 """A refault of this size moves the estimate of that halfway."""
 _OLDER = 1.25
@@ -43,13 +45,16 @@ class StallBudget(Stateful):
     credit_s = saved("credit_s", 0.0)
     spent = saved("spent", False)
     unassigned_s = saved("unassigned_s", 0.0)
-    """Stall whose pages are yet to be seen back."""
+    """Stall whose pages are yet to be seen back. Negative if the pages were seen first."""
+    chargeable_s = saved("chargeable_s", 0.0)
+    """How much more the latest refaults can have cost."""
     dearness = saved("dearness", 1.0)
     avoided_s = saved("avoided_s", 0.0)
     """What the latest uses of held cells would have cost."""
     stalled_age_s = saved("stalled_age_s", 0.0)
     """How long the memory behind the debt had been idle, on average."""
     owed_s = per_cell("owed_s", 0, np.float64)
+    refaulted_s = per_cell("refaulted_s", LONG_AGO_S, np.float64)
     strikes = per_cell("strikes", 0, np.float32)
     was_idle_s = per_cell("was_idle_s", 0, np.float64)
 
@@ -61,15 +66,19 @@ class StallBudget(Stateful):
         self.credit_s = min(self.credit_s + share * earned_s, share * _MAX_CREDIT_S)
         self.unassigned_s = self.unassigned_s * fade + tier.stall_s
         self.avoided_s *= fade
+        self.chargeable_s *= fade
         self.owed_s = np.maximum(self.owed_s - share * elapsed_s, 0)
         self.strikes *= self.owed_s > 0
 
-        foreseen = self._foreseen(prediction, share)
-        self._renew(prediction, tier, foreseen, settings)
-        self._charge(prediction, tier, foreseen, settings)
+        wait_s: Floats = self.owed_s
+        if self.owed_s.any() or tier.stall_s or tier.returned_share.any():
+            foreseen = self._foreseen(prediction, share)
+            self._renew(prediction, tier, foreseen, settings)
+            self._charge(prediction, tier, foreseen, settings)
+            self._charge_late(prediction.history.time_s)
+            wait_s = self.owed_s / share * ~(foreseen & (self.strikes <= _MAX_STRIKES))
         self.was_idle_s = prediction.history.idle_s.copy()
         self.spent = self.credit_s < (0 if self.spent else -share * _OVERDRAFT_S)
-        wait_s: Floats = np.where(foreseen & (self.strikes <= _MAX_STRIKES), 0, self.owed_s / share)
         return wait_s
 
     def until_dormant_s(self, prediction: Prediction, share: float) -> Floats | float:
@@ -123,7 +132,9 @@ class StallBudget(Stateful):
         total_bytes = float(back_bytes.sum())
         nominal_s = settings.refault_cost_s(total_bytes)
         stall_s = min(max(self.unassigned_s, nominal_s), _MAX_DEARNESS * nominal_s)
-        self.unassigned_s = max(self.unassigned_s - stall_s, 0)
+        self.unassigned_s -= stall_s
+        self.chargeable_s += _MAX_DEARNESS * nominal_s - stall_s
+        self.refaulted_s[back] = prediction.history.time_s
         weight = total_bytes / (total_bytes + _DEARNESS_BYTES)
         self.dearness += weight * (stall_s / nominal_s - self.dearness)
 
@@ -133,6 +144,15 @@ class StallBudget(Stateful):
         self.credit_s -= stall_s
         self.owed_s[back] = self.owed_s[back].clip(min=-self.credit_s)
         self.strikes[back] += tier.returned_share[back] * foreseen[back]
+
+    def _charge_late(self, now_s: float) -> None:
+        """A fork's reads are taken as made when it begins, and its stalls show afterwards."""
+        if (stall_s := min(self.unassigned_s, self.chargeable_s)) > _LEAST_STALL_S:
+            self.unassigned_s -= stall_s
+            self.chargeable_s -= stall_s
+            self.credit_s -= stall_s
+            recent = where(self.refaulted_s > now_s - _EVENT_S)
+            self.owed_s[recent] = self.owed_s[recent].clip(min=-self.credit_s)
 
 
 def _timed(prediction: Prediction) -> Bools:
