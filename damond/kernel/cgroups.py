@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache, lru_cache
@@ -11,6 +12,7 @@ from damond.kernel import files
 from damond.kernel.process import Process
 
 ROOT = Path("/sys/fs/cgroup")
+_LISTING_AGE_S = 2.0
 
 
 def of(process: Process) -> Path | None:
@@ -20,7 +22,7 @@ def of(process: Process) -> Path | None:
             name = os.fsdecode(line[4:])
             if _mounted_from_our_root() and ".." not in name.split("/"):
                 return ROOT / name
-            return _search(process.identity, name)
+            return _folders_by_pid(time.monotonic() // _LISTING_AGE_S).get(process.pid)
     return ROOT
 
 
@@ -31,10 +33,9 @@ def _mounted_from_our_root() -> bool:
     return [b"/", *(mount[3] for mount in mounts if mount[4] == bytes(ROOT))][-1] == b"/"
 
 
-@lru_cache(maxsize=4096)
-def _search(identity: tuple[int, ...], _name: str) -> Path | None:
-    """The name is only part of the key: the answer holds until the process moves."""
-    return next((folder for folder, pids in _listings(ROOT) if identity[0] in pids), None)
+@lru_cache(maxsize=1)
+def _folders_by_pid(_period: float) -> dict[int, Path]:
+    return {pid: folder for folder, pids in _listings(ROOT) for pid in pids}
 
 
 @lru_cache(maxsize=256)

@@ -19,6 +19,12 @@ def read(path: str | Path, folder: int | None = None) -> bytes:
         os.close(file)
 
 
+def read_long(path: str | Path, folder: int | None = None) -> bytes:
+    """The content of a list, which the kernel hands over a page at a time."""
+    with os.fdopen(os.open(path, os.O_RDONLY, dir_fd=folder), "rb", buffering=0) as file:
+        return file.read()
+
+
 def write(path: str | Path, value: object, folder: int | None = None) -> None:
     """Store a value, and raise the error that the kernel answers with."""
     file = os.open(path, os.O_WRONLY, dir_fd=folder)

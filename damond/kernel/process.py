@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple
 from damond.kernel import files, syscalls
 
 # Fields of /proc/PID/stat, counted from the one after the command's name.
-_MINOR_FAULTS, _MAJOR_FAULTS, _CHILDREN_USER, _CHILDREN_SYSTEM = 7, 9, 13, 14
+_MINOR_FAULTS, _MAJOR_FAULTS, _CHILDREN_MAJOR, _CHILDREN_USER, _CHILDREN_SYSTEM = 7, 9, 10, 13, 14
 _START_TIME, _MAPPED, _RESIDENT, _STACK, _CPU = 19, 20, 21, 25, 36
 _CLOCK_TICK_S = 1 / os.sysconf("SC_CLK_TCK")
 
@@ -26,6 +26,7 @@ class Activity(NamedTuple):
     major_faults: int
     mapped_bytes: int
     resident_pages: int
+    children_major_faults: int
     children_cpu_s: float
     """Of the children that it has waited for."""
 
@@ -129,6 +130,7 @@ class Process:
             int(stat[_MAJOR_FAULTS]),
             int(sizes[_MAPPED]),
             int(sizes[_RESIDENT]),
+            int(stat[_CHILDREN_MAJOR]),
             (int(stat[_CHILDREN_USER]) + int(stat[_CHILDREN_SYSTEM])) * _CLOCK_TICK_S,
         )
 
@@ -138,7 +140,7 @@ class Process:
     def children(self) -> frozenset[int]:
         """Those of its main thread."""
         with suppress(FileNotFoundError):
-            listing = files.read(f"task/{self.pid}/children", self._folder)
+            listing = files.read_long(f"task/{self.pid}/children", self._folder)
             return frozenset(map(int, listing.split()))
         return frozenset()
 

@@ -33,7 +33,7 @@ class Mapping:
 
 def mappings(process: Process) -> Iterator[Mapping]:
     """Streamed, since smaps takes a kilobyte for each of up to 65,000 mappings."""
-    text = b""
+    text, reached = b"", 0
     with process.open("smaps") as stream:
         while part := stream.read(1 << 16):
             text, done = text + part, 0
@@ -41,7 +41,10 @@ def mappings(process: Process) -> Iterator[Mapping]:
                 done = match.end()
                 start, end, permissions, inode, *sizes, flags = match.groups()
                 rss, pss, clean, dirty, swap, swap_pss = (int(size) << 10 for size in sizes)
-                where = int(start, 16), int(end, 16), permissions, int(inode), flags
-                yield Mapping(*where, rss, pss, clean + dirty, swap, swap_pss)
+                # Mappings that merge between two reads are listed again, as one.
+                first, reached = max(int(start, 16), reached), max(int(end, 16), reached)
+                if first < reached:
+                    where = first, reached, permissions, int(inode), flags
+                    yield Mapping(*where, rss, pss, clean + dirty, swap, swap_pss)
             text = text[done:]
     process.require_alive()

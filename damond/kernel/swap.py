@@ -67,7 +67,7 @@ class SwapOuts:
 
     @classmethod
     def read(cls) -> Self:
-        text = files.read("/proc/vmstat")
+        text = files.read_long("/proc/vmstat")
 
         def total(name: bytes) -> int:
             return int(text.partition(b"\n%s " % name)[2].partition(b"\n")[0] or 0) * PAGE_BYTES

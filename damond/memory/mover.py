@@ -114,7 +114,9 @@ class Mover:
             with numa.faulting_as(move.owner.process):
                 self._carry_out(move)
         except ProcessLookupError:
-            move.error = "the process has exited or exec'd"
+            # Nothing is left to restore of a process that has gone.
+            if move.kind != "restore" or move.owner.process.alive():
+                move.error = "the process has exited or exec'd"
         except OSError as error:
             move.error = error.strerror
         move.ended_s = time.monotonic()
@@ -197,7 +199,9 @@ def _bring_back(tier: Tier, move: Move, spans: Ints) -> None:
 def _remap(tier: Tier, move: Move, spans: Ints) -> None:
     for block in _by_block(_pages(move, spans, pagemap.swapped)):
         if tier.is_stranded(move.owner, block):
-            _bring_back(tier, move, ranges.from_pages(block))
+            # It is in RAM already, so it needs no room.
+            tier.fetch(move.owner, block, block[:0])
+            move.moved_bytes += len(block) * PAGE_BYTES
 
 
 def _refresh(_tier: Tier, move: Move, spans: Ints) -> None:

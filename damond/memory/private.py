@@ -40,12 +40,18 @@ class PrivateMemory:
         return np.concatenate([_NO_RANGES, *(batch for batches in found for batch in batches)])
 
     def far_bytes(self) -> int:
-        """Unlike pagemap, smaps counts nothing else as swap."""
-        return sum(each.swap_bytes for each in self._swapped())
+        """pagemap counts markers too, and smaps the swap of a mapped tmpfs file."""
+        return sum(
+            min(each.swap_bytes, _absent_bytes(self.process, each)) for each in self._swapped()
+        )
 
     def _swapped(self) -> list[smaps.Mapping]:
         found = smaps.mappings(self.process)
         return [each for each in found if each.swap_bytes and each.permissions.endswith(b"p")]
+
+
+def _absent_bytes(process: Process, mapping: smaps.Mapping) -> int:
+    return sum(map(ranges.size_bytes, pagemap.absent(process, mapping.start, mapping.end)))
 
 
 def _skipped_for(mapping: smaps.Mapping) -> str | None:
@@ -102,10 +108,8 @@ def _on_device(process: Process, mappings: list[smaps.Mapping]) -> set[int]:
 
     def suspect(mapping: smaps.Mapping) -> bool:
         most_bytes = mapping.swap_bytes + _MAX_NOT_SWAP_BYTES
-        if mapping.end - mapping.start <= most_bytes:
-            return False
-        batches = pagemap.absent(process, mapping.start, mapping.end)
-        return sum(map(ranges.size_bytes, batches)) > most_bytes
+        large = mapping.end - mapping.start > most_bytes
+        return large and _absent_bytes(process, mapping) > most_bytes
 
     if not (starts := {mapping.start for mapping in mappings if suspect(mapping)}):
         return starts

@@ -27,6 +27,8 @@ class CounterReading:
     swap_grew: bool = False
     forked: bool = False
     """Whether a child that shares its memory began, or came and went unseen."""
+    fork_may_have_waited: bool = False
+    """False if that child has ended with no major fault, and so read nothing that was far."""
     child_ended: bool = False
 
 
@@ -70,7 +72,8 @@ class ProcessCounters:
         growth_bytes = usage.swapped_bytes - old.usage.swapped_bytes
         children = process.children()
         ended = activity.children_cpu_s - old.activity.children_cpu_s >= MIN_CHILD_CPU_S
-        unseen = ended and old.children <= children
+        began = any(map(process.shares_image_with, children - old.children))
+        child_waited = activity.children_major_faults != old.activity.children_major_faults
         return CounterReading(
             activity,
             usage,
@@ -79,7 +82,8 @@ class ProcessCounters:
             faulted=True,
             swapped_in=waited or growth_bytes < 0,
             swap_grew=growth_bytes > 0,
-            forked=unseen or any(map(process.shares_image_with, children - old.children)),
+            forked=began or (ended and old.children <= children),
+            fork_may_have_waited=began or child_waited,
             child_ended=ended or not old.children <= children,
         )
 

@@ -70,9 +70,9 @@ class Residency:
         """Whether enough of each cell reads as far to be worth a look."""
         return self._pages.far >= MIN_FAR_SHARE * self._probed
 
-    def note_fork(self, part: slice) -> None:
+    def note_fork(self, part: slice, *, far_too: bool) -> None:
         """What a child reads can't be seen, so it is taken to read what earlier ones did."""
-        self._fork_began[part] = self._read_by_forks[part]
+        self._fork_began[part] = self._read_by_forks[part] & (far_too | ~self.far[part])
 
     def note_read_by_fork(self, move: Move) -> None:
         """Take in which cells a remap found in RAM.

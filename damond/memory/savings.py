@@ -29,14 +29,17 @@ def measure(
     """Exact for a cgroup that holds only the target. In another, the target gets its share."""
     swapped, shares = defaultdict[Path, int](int), defaultdict[Path, float](float)
     charged = {cgroup: cgroups.charged(cgroup) for cgroup in found.cgroups}
+    # A cgroup's figures include those below it.
+    counted = set(charged.values())
+    tops = {
+        own: [c for c in cgroups.lineage(at) if c in counted][-1] for own, at in charged.items()
+    }
     for owner in found.objects.values():
         with suppress(ProcessLookupError):
             reading = readings.get(owner.process)
             size_bytes = (reading.usage if reading else owner.process.usage()).swapped_bytes
-            # A cgroup's figures include those below it.
-            top = [c for c in cgroups.lineage(charged[owner.cgroup]) if c in charged.values()][-1]
-            swapped[top] += size_bytes
-            shares[top] += size_bytes * owner.survey.swap_share
+            swapped[tops[owner.cgroup]] += size_bytes
+            shares[tops[owner.cgroup]] += size_bytes * owner.survey.swap_share
     far_bytes = pool_bytes = stranded_bytes = 0
     for cgroup, most_bytes in swapped.items():
         if not most_bytes:

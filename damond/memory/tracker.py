@@ -34,6 +34,7 @@ CELLS_PER_READ = 256
 MIN_STRANDED_BYTES, MIN_STRANDED_SHARE = 2 << 20, 0.02
 # Those that are found this soon after a child's end are taken to be its doing.
 AFTER_CHILD_S = 60.0
+REMAP_RETRY_S = 15.0
 
 _NONE_KNOWN = Incompressible()
 
@@ -66,7 +67,7 @@ class MemoryTracker:
         self._found = TargetProcesses()
         self._incompressible = WeakKeyDictionary[Process, Incompressible]()
         self._child_ended_s = WeakKeyDictionary[Process, float]()
-        self._least_stranded_bytes = 0
+        self._least_stranded_bytes, self._remap_from_s = 0, 0.0
         self._residency = Residency(self._watched.cells, sample_s)
         self._done = deque[Move]()
         self._outcomes: dict[tuple[float, Kind], Outcome] = {}
@@ -106,7 +107,7 @@ class MemoryTracker:
             known.add(move.incompressible, move.ended_s)
         if move.kind == "remap":
             if move.error:
-                self._least_stranded_bytes = 0
+                self._least_stranded_bytes, self._remap_from_s = 0, move.time_s + REMAP_RETRY_S
             if move.began_s - self._child_ended_s.get(process, -math.inf) < AFTER_CHILD_S:
                 self._residency.note_read_by_fork(move)
                 self.refaulted_bytes += move.moved_bytes
@@ -186,7 +187,7 @@ class MemoryTracker:
         stranded_bytes = self.savings.stranded_bytes
         self._least_stranded_bytes = min(self._least_stranded_bytes, stranded_bytes)
         enough_bytes = max(MIN_STRANDED_BYTES, MIN_STRANDED_SHARE * self.savings.far_bytes)
-        looking = any(kind == "remap" for _, kind in self._outcomes)
+        looking = time_s < self._remap_from_s or any(kind == "remap" for _, kind in self._outcomes)
         if stranded_bytes - self._least_stranded_bytes < enough_bytes or looking:
             return
         if len(index := np.flatnonzero(self._residency.far & self.outside(held_pids))):
@@ -209,7 +210,7 @@ class MemoryTracker:
                 if short_of_room or news.swap_grew or news.forked or news.child_ended:
                     stale_s[part] = now_s
                 if news.forked:
-                    residency.note_fork(part)
+                    residency.note_fork(part, far_too=news.fork_may_have_waited)
                 if news.child_ended:
                     self._child_ended_s[process] = now_s
         due = residency.due(counts, faulted, swapped_in, stale_s, most)

@@ -26,6 +26,9 @@ MIN_SURVEY_AGE_S, MAX_SURVEY_AGE_S = 4.0, 60.0
 CPU_SHARE = 0.01
 CHANGE_BYTES = 512 << 10
 
+Kin = tuple[int, int]
+"""The number of processes that may share pages by a fork, and a hash of their pids."""
+
 
 @dataclass(frozen=True)
 class TrackedProcess:
@@ -36,8 +39,7 @@ class TrackedProcess:
     survey_cost_s: float = 0.0
     mapped_bytes: int = 0
     used_bytes: int = 0
-    kin: frozenset[int] = frozenset()
-    """The pids that may have shared its pages when it was surveyed: itself and its forks."""
+    kin: Kin = (0, 0)
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,7 @@ def _track(pids: set[int], old: TargetProcesses | None, most: int) -> TargetProc
     families = defaultdict[int, set[int]](set)
     for pid in pids.intersection(known):
         families[known[pid].memory.process.identity[2]].add(pid)
-    kin = {stack: frozenset(family) for stack, family in families.items()}
+    kin = {stack: (len(family), hash(frozenset(family))) for stack, family in families.items()}
     for pid in sorted(pids)[:most]:
         process = known[pid].memory.process if pid in known else None
         try:
@@ -146,11 +148,11 @@ def _track(pids: set[int], old: TargetProcesses | None, most: int) -> TargetProc
                 continue  # If the pid is in use again, the next round judges its new owner.
             else:
                 # A newcomer waits a round, which spares the grid from short-lived processes.
-                new = TrackedProcess(PrivateMemory(process := Process(pid)))
-                tracked[pid] = new if old else _surveyed(new, frozenset([pid]))
+                new = TrackedProcess(_placed(PrivateMemory(process := Process(pid))))
+                tracked[pid] = new if old else _surveyed(new, (1, hash(frozenset([pid]))))
         except ProcessLookupError:
-            if process and not process.exited():
-                tracked[pid] = TrackedProcess(PrivateMemory(process))  # In the middle of an exec.
+            if process and not process.exited() and pid in known:  # In the middle of an exec.
+                tracked[pid] = TrackedProcess(PrivateMemory(process, known[pid].memory.cgroup))
         except OSError as error:
             problem = f"process {pid} can't be read: {error.strerror}"
     groups = {each.memory.cgroup for each in tracked.values()} - {cgroups.ROOT}
@@ -168,24 +170,27 @@ def _hold_reason(process: Process, cgroup: Path | None) -> str | None:
     return None
 
 
-def _surveyed(old: TrackedProcess, kin: frozenset[int]) -> TrackedProcess:
+def _placed(memory: PrivateMemory) -> PrivateMemory:
+    """With its present cgroup and hold. It is the same object if they haven't changed."""
+    found = cgroups.of(memory.process)
+    cgroup, reason = found or cgroups.ROOT, _hold_reason(memory.process, found)
+    same = (cgroup, reason) == (memory.cgroup, memory.hold_reason)
+    return memory if same else replace(memory, cgroup=cgroup, hold_reason=reason)
+
+
+def _surveyed(old: TrackedProcess, kin: Kin) -> TrackedProcess:
     """The same process, surveyed again if that is due."""
     process, now_s = old.memory.process, time.monotonic()
     age_s, rest_s = now_s - old.surveyed_s, old.survey_cost_s / CPU_SHARE
-    found = cgroups.of(process)
-    cgroup, reason = found or cgroups.ROOT, _hold_reason(process, found)
-    if (cgroup, reason) != (old.memory.cgroup, old.memory.hold_reason):
-        old = replace(old, memory=replace(old.memory, cgroup=cgroup, hold_reason=reason))
+    old = replace(old, memory=_placed(old.memory))
     if age_s < max(MIN_SURVEY_AGE_S, rest_s):
         return old
     began_s = time.thread_time()
     mapped_bytes, used_bytes = process.activity().mapped_bytes, sum(process.usage())
     change_bytes = abs(mapped_bytes - old.mapped_bytes) + abs(used_bytes - old.used_bytes)
-    if (
-        change_bytes < CHANGE_BYTES
-        and kin == old.kin
-        and age_s < max(MAX_SURVEY_AGE_S, 10 * rest_s)
-    ):
+    # A fork or an exit changes what a whole family shares, so the family shares the CPU for it.
+    changed = change_bytes >= CHANGE_BYTES or (kin != old.kin and age_s >= kin[0] * rest_s)
+    if not changed and age_s < max(MAX_SURVEY_AGE_S, 10 * rest_s):
         return old
     memory = replace(old.memory, survey=survey(process, old.memory.survey.extents))
     cost_s = time.thread_time() - began_s

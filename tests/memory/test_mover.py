@@ -96,6 +96,21 @@ def test_a_restore_finds_memory_outside_the_cells_and_says_what_is_left(world):
     assert (world.move("restore", mib=0).error, world.far_bytes()) == (None, 0)
 
 
+def test_a_process_that_has_gone_leaves_nothing_to_restore(world):
+    def gone():
+        raise ProcessLookupError
+
+    world.far_ranges, world.process = gone, SimpleNamespace(alive=lambda: False)
+    assert world.move("restore", mib=0).error is None
+
+
+def test_stranded_pages_need_no_room(world, monkeypatch):
+    monkeypatch.setattr(mover.Memory, "room_bytes", lambda *_, **__: 0)
+    world.flags[:], world.is_stranded = SWAPPED, lambda _, block: block[0] < 2 * MIB
+    assert world.move("prefetch").error == mover.NO_ROOM
+    assert world.move("remap").moved_bytes == 2 * MIB
+
+
 def test_a_refused_block_is_tried_again_after_twice_the_last_wait():
     known, hour_s = Incompressible(), FIRST_RETRY_S
     known.add([5], 0)

@@ -2,14 +2,16 @@
 
 import ctypes
 import errno
+import io
 import mmap
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
-from damond.kernel import pagemap, ranges
+from damond.kernel import pagemap, ranges, smaps
 from damond.kernel.process import Process
 from damond.memory.private import survey
 
@@ -59,3 +61,12 @@ def test_a_handle_does_not_follow_its_pid_through_an_exec():
         with pytest.raises(ProcessLookupError):
             pagemap.read(process, ranges.from_pairs([(MIB, 2 * MIB)]))
     assert process.exited()
+
+
+def test_mappings_that_merge_while_smaps_is_read_do_not_overlap():
+    sizes = "".join(f"{name.decode()}: 4 kB\n" for name in smaps._SIZES)
+    spans = "1000-2000", "1000-3000", "2000-3000"
+    text = "".join(f"{span} rw-p 0 0:0 0\n{sizes}VmFlags: rd\n" for span in spans)
+    process = SimpleNamespace(open=lambda _: io.BytesIO(text.encode()), require_alive=bool)
+    found = [(each.start, each.end) for each in smaps.mappings(process)]
+    assert found == [(0x1000, 0x2000), (0x2000, 0x3000)]
