@@ -4,10 +4,10 @@ SERVICE := .venv-service/bin
 # With two emulated cores, one spins whenever a busy host has taken the other off its CPU.
 GUEST := $(DEV)/python -m testkit.guest --cpus 1
 PYTEST := pytest -q -p no:cacheprovider --durations=5
-# In this order: the last of tests/live leaves the guest unfit for any other test.
 LIVE_TESTS := bench/tests/live tests/live --ignore tests/live/systemd --ignore tests/live/services
-# These get a guest of their own, so that neither takes too long.
-HARM_TESTS := $(patsubst %,tests/live/daemon/test_%.py,disk forks limits restore)
+# These get a guest of their own, so that neither takes too long. The last leaves it unfit for more.
+HARM_TESTS := $(patsubst %,tests/live/daemon/test_%.py,disk forks limits restore) \
+	tests/live/test_yama.py
 LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.15 \
 	--generate-hashes --no-header --no-annotate
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2> /dev/null
@@ -22,7 +22,7 @@ TEST_PACKAGES := chromium dbus curl file linux-perf trace-cmd init-system-helper
 BENCH_PACKAGES := default-jdk-headless nodejs oomd
 
 .PHONY: demo demo-live test lint test-host test-live test-services test-systemd test-smoke \
-	model bench bench-wide soak bench-live deb lock dev guest-tools test-tools FORCE
+	model bench bench-wide soak bench-live bench-defaults deb lock dev guest-tools test-tools FORCE
 .DELETE_ON_ERROR:
 
 demo: .venv-service/.project
@@ -79,6 +79,11 @@ bench-wide: test-tools
 soak: guest-tools
 	$(DEV)/python -m bench.week
 	$(GUEST) -- python -m bench.soak
+
+bench-defaults: guest-tools
+	for case in sqlite-scans.1 sqlite-scans.2 sqlite-scans.3 surprise.1 snapshots.1; do \
+		$(GUEST) -- python -m bench.defaults $$case || exit; \
+	done
 
 bench-live: guest-tools
 	.ci/install-packages $(BENCH_PACKAGES)

@@ -31,10 +31,12 @@ _numbers = itertools.count()
 
 def until(condition, timeout_s=90):
     """Wait for something to be true, and return it."""
-    deadline_s = time.monotonic() + timeout_s
+    deadline_s = (asked_s := time.monotonic()) + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline_s, f"still not so after {timeout_s} s"
-        time.sleep(0.2)
+        # Under emulation, asking would otherwise take most of the CPU that the daemon needs.
+        time.sleep(min(max(10 * (time.monotonic() - asked_s), 0.2), 1))
+        asked_s = time.monotonic()
     return value
 
 
@@ -62,7 +64,6 @@ def counter(file, key):
 class Cgroup:
     def __init__(self, name):
         self.name, self.path = name, CGROUPS / name
-        self.path.mkdir()
 
     def wrap(self, *command):
         return ["sh", "-c", 'echo $$ > "$0" && exec "$@"', self.path / "cgroup.procs", *command]
@@ -87,6 +88,24 @@ class Cgroup:
         return (
             sum(counter(file, key) for file in rollups for key in ("Pss_Anon:", "SwapPss:")) << 10
         )
+
+    def check_saving(self, claimed_bytes):
+        """The claim must agree with the kernel to 5% of the size. Returns the share freed."""
+        seen = []
+
+        def agrees():
+            size_bytes = self.untiered_bytes()
+            freed_bytes = size_bytes - self.anonymous_bytes()
+            seen[:] = claimed_bytes(), freed_bytes, size_bytes
+            # The kernel's counters are batched, so they are no finer than this.
+            return abs(seen[0] - freed_bytes) <= max(0.05 * size_bytes, MIB)
+
+        try:
+            # Status is as of the last tick, and pages may be on their way.
+            until(agrees, 30)
+        finally:
+            print("claimed, freed, size in MiB:", [round(each / MIB, 1) for each in seen])
+        return seen[1] / seen[2]
 
     def set(self, file, value):
         (self.path / file).write_text(str(value))
@@ -210,23 +229,8 @@ class Daemon:
         self.reload({name: {"cgroup": name, **settings}})
         until(lambda: self.target().cells)
 
-    def check_saving(self, cgroup, name=None, untiered_bytes=None):
-        """Status must agree with the kernel to 5% of the target. Returns the saved share."""
-        seen = []
-
-        def agrees():
-            size_bytes = untiered_bytes or cgroup.untiered_bytes()
-            freed_bytes = size_bytes - cgroup.anonymous_bytes()
-            seen[:] = self.target(name).saved_bytes, freed_bytes, size_bytes
-            # The kernel's counters are batched, so they are no finer than this.
-            return abs(seen[0] - freed_bytes) <= max(0.05 * size_bytes, MIB)
-
-        try:
-            # Status is as of the last tick, and pages may be on their way.
-            until(agrees, 30)
-        finally:
-            print("claimed, freed, size in MiB:", [round(each / MIB, 1) for each in seen])
-        return seen[1] / seen[2]
+    def check_saving(self, cgroup, name=None):
+        return cgroup.check_saving(lambda: self.target(name).saved_bytes)
 
     def lines(self, **wanted):
         lines = map(json.loads, self.audit.read_bytes().split(b"\n")[:-1])
@@ -256,6 +260,7 @@ class Rig(ExitStack):
 
     def cgroup(self, name=None):
         cgroup = Cgroup(name or f"test-{next(_numbers)}")
+        cgroup.path.mkdir()
         self.callback(cgroup.remove)
         return cgroup
 

@@ -2,12 +2,9 @@
 
 from pathlib import Path
 
-import pytest
-
 from testkit.rig import Rig, damond
 
 
-@pytest.mark.smoke
 def test_nothing_is_paged_out_that_could_not_be_brought_back(tmp_path):
     with Rig(tmp_path) as rig:
         daemon, puppet = rig.daemon().start(), rig.puppet(data=4)

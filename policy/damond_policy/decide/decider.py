@@ -146,7 +146,8 @@ class Decider(Stateful):
         back = where(self.out & (tier.resident | (straight & (self.returned_share >= MIN_BURST))))
         if len(back):
             longer_s = (2 * self.backoff_s[back]).clip(settings.horizon_s, MAX_HORIZON_S)
-            self.backoff_s[back] = np.where(straight[back], longer_s, self.backoff_s[back] / 2)
+            self.backoff_s[back] /= 2
+            self.backoff_s[back[straight[back]]] = longer_s[straight[back]]
             self.held_until_s[back] = history.time_s + self.backoff_s[back] * straight[back]
             self.out[back] = False
 

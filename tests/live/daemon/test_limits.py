@@ -67,7 +67,6 @@ def test_from_a_cgroup_namespace_a_cgroup_is_found_or_known_to_be_out_of_sight(r
     assert found.strip() == ("None" if own_mount else str(puppet.cgroup.path))
 
 
-@pytest.mark.smoke
 def test_memory_comes_back_on_the_node_that_its_cpuset_or_policy_names(rig, daemon):
     in_cpuset, bound = rig.puppet(data=8), rig.puppet(data=8)
     in_cpuset.cgroup.set("cpuset.mems", 1)

@@ -14,7 +14,6 @@ def restore(daemon):
     until(lambda: {one.state for one in daemon.status().targets} == {"paused"})
 
 
-@pytest.mark.smoke
 def test_memory_comes_back_whatever_has_become_of_its_mapping_or_its_main_thread(rig, daemon):
     changes = {
         "read-only": lambda puppet: puppet.protect("data", mmap.PROT_READ),
@@ -41,7 +40,6 @@ def test_memory_comes_back_whatever_has_become_of_its_mapping_or_its_main_thread
     daemon.control("resume")
 
 
-@pytest.mark.smoke
 def test_memory_under_userfaultfd_or_with_entries_that_only_look_swapped_is_left(rig, daemon):
     puppet = rig.puppet(tracked=4, on_device=16, plain=4)
     # It keeps the next mapping from merging with it.

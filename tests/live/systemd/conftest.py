@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.systemd.host import DAMOND, DROP_INS, MIB, api, cgroup_bytes, run, until
+from testkit.rig import Cgroup
+from tests.live.systemd.host import DAMOND, DROP_INS, MIB, api, cgroup_bytes, run, target, until
 
 ROOT = Path(__file__).parents[3]
 VERDICT = Path("/run/holder/verdict")
@@ -60,6 +61,7 @@ class Holder:
 
     def wait_until_paged_out(self):
         until(lambda: self.swapped_bytes() > self.size_bytes / 2)
+        Cgroup("system.slice/holder.service").check_saving(lambda: target()["saved_bytes"])
 
 
 @pytest.fixture(scope="session")
