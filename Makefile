@@ -52,7 +52,8 @@ test-live: test-tools
 test-services: test-tools
 	$(GUEST) --timeout 1500 --nodes 2 -- $(PYTEST) tests/live/services $(HARM_TESTS)
 
-test-systemd: test-tools deb
+test-systemd: test-tools
+	packaging/build-deb
 	$(GUEST) --timeout 1200 --nodes 2 --systemd -- $(PYTEST) tests/live/systemd
 
 test-smoke: test-tools

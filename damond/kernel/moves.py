@@ -44,12 +44,13 @@ def decompress(process: Process, pages: Ints) -> None:
     _advise(process, ranges.from_pages(pages), mmap.MADV_WILLNEED)
 
 
-def touch(process: Process, pages: Ints) -> None:
+def touch(process: Process, pages: Ints) -> Ints:
     """Read pages, which maps them and marks them as used. Each overwrites the last, then a wipe.
 
     `process_vm_readv` would pin them, which gives each process of a fork a copy of its own.
+    Returns the pages that couldn't be read.
     """
-    sink = np.empty(PAGE_BYTES, np.uint8)
+    sink, unread = np.empty(PAGE_BYTES, np.uint8), []
     try:
         for start, end in ranges.from_pages(pages).tolist():
             while count := min((end - start) // PAGE_BYTES, _MAX_VECTORS):
@@ -61,10 +62,12 @@ def touch(process: Process, pages: Ints) -> None:
                     read_bytes = 0
                 if not read_bytes:
                     process.require_alive()
-                # The call stops at a page that has just been unmapped. Go on after it.
+                    unread.append(start)
+                # The call stops at a page that is unmapped or protected. Go on after it.
                 start += read_bytes or PAGE_BYTES
     finally:
         sink.fill(0)
+    return np.array(unread, np.int64)
 
 
 def was_in_ram(process: Process, page: Ints) -> bool:

@@ -40,10 +40,13 @@ class PrivateMemory:
         return np.concatenate([_NO_RANGES, *(batch for batches in found for batch in batches)])
 
     def far_bytes(self) -> int:
-        """pagemap counts markers too, and smaps the swap of a mapped tmpfs file."""
-        return sum(
-            min(each.swap_bytes, _absent_bytes(self.process, each)) for each in self._swapped()
-        )
+        """pagemap counts markers too, and smaps the swap of a mapped tmpfs file.
+
+        Unreadable memory comes back only to the swap cache, which neither of them can tell.
+        """
+        can_advise = not self.process.main_thread_exited()
+        found = [one for one in self._swapped() if one.permissions[:1] == b"r" or not can_advise]
+        return sum(min(one.swap_bytes, _absent_bytes(self.process, one)) for one in found)
 
     def _swapped(self) -> list[smaps.Mapping]:
         found = smaps.mappings(self.process)

@@ -102,9 +102,10 @@ class Zswap:
         return moved_bytes, True
 
     def fetch(self, owner: MemoryObject, pages: Ints, witnesses: Ints) -> None:
-        moves.touch(owner.process, pages)
-        if len(witnesses) and not owner.process.main_thread_exited():
-            moves.decompress(owner.process, witnesses)
+        # Debian's 7.3 lets only a debugger read a page that its owner may not.
+        unmapped = np.sort(np.append(witnesses, moves.touch(owner.process, pages)))
+        if len(unmapped) and not owner.process.main_thread_exited():
+            moves.decompress(owner.process, unmapped)
 
     def is_stranded(self, owner: MemoryObject, pages: Ints) -> bool:
         sample = self._rng.choice(pages, 1)

@@ -14,6 +14,7 @@ def restore(daemon):
     until(lambda: {one.state for one in daemon.status().targets} == {"paused"})
 
 
+@pytest.mark.smoke
 def test_memory_comes_back_whatever_has_become_of_its_mapping_or_its_main_thread(rig, daemon):
     changes = {
         "read-only": lambda puppet: puppet.protect("data", mmap.PROT_READ),
@@ -33,7 +34,8 @@ def test_memory_comes_back_whatever_has_become_of_its_mapping_or_its_main_thread
     restore(daemon)
     for name, puppet in puppets.items():
         thread = (puppet.cgroup.path / "cgroup.threads").read_text().split()[-1]
-        assert counter(f"/proc/{thread}/smaps_rollup", "Swap:") == 0, name
+        # Unreadable pages may be in RAM only as swap cache, which the next check sees.
+        assert name == "no-access" or counter(f"/proc/{thread}/smaps_rollup", "Swap:") == 0, name
         assert daemon.check_saving(puppet.cgroup, name) < 0.05
     puppets["no-access"].protect("data", mmap.PROT_READ)
     assert [puppet.damaged() for puppet in puppets.values()] == [[]] * len(changes)
