@@ -108,6 +108,7 @@ def fork(life_s, own_mib=0, rewrite=None, read=None):
         regions[rewrite].map[:] = regions[rewrite].map[:]
     if read:
         touch(read)
+        regions[read].map.madvise(mmap.MADV_DONTNEED)  # As Redis's child does.
     time.sleep(life_s)
     os._exit(0)
 

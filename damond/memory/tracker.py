@@ -32,7 +32,7 @@ SWEEP_S = 20.0
 CELLS_PER_READ = 256
 # Stranded pages are looked for once they have grown by this much, or this share of what is far.
 MIN_STRANDED_BYTES, MIN_STRANDED_SHARE = 2 << 20, 0.02
-# Those that are found this soon after a child's end are taken to be its doing.
+# Those that are found during a child's life, or this soon after it, are taken to be its doing.
 AFTER_CHILD_S = 60.0
 REMAP_RETRY_S = 15.0
 
@@ -66,7 +66,7 @@ class MemoryTracker:
         self._objects: dict[int, MemoryObject] = {}
         self._found = TargetProcesses()
         self._incompressible = WeakKeyDictionary[Process, Incompressible]()
-        self._child_ended_s = WeakKeyDictionary[Process, float]()
+        self._had_child_s = WeakKeyDictionary[Process, float]()
         self._least_stranded_bytes, self._remap_from_s = 0, 0.0
         self._residency = Residency(self._watched.cells, sample_s)
         self._done = deque[Move]()
@@ -108,7 +108,7 @@ class MemoryTracker:
         if move.kind == "remap":
             if move.error:
                 self._least_stranded_bytes, self._remap_from_s = 0, move.time_s + REMAP_RETRY_S
-            if move.began_s - self._child_ended_s.get(process, -math.inf) < AFTER_CHILD_S:
+            if move.began_s - self._had_child_s.get(process, -math.inf) < AFTER_CHILD_S:
                 self._residency.note_read_by_fork(move)
                 self.refaulted_bytes += move.moved_bytes
 
@@ -211,8 +211,9 @@ class MemoryTracker:
                     stale_s[part] = now_s
                 if news.forked:
                     residency.note_fork(part, far_too=news.fork_may_have_waited)
-                if news.child_ended:
-                    self._child_ended_s[process] = now_s
+            # Redis's child lets go of pages as it reads them, so they strand while it lives.
+            if news and (news.children or news.child_ended):
+                self._had_child_s[process] = now_s
         due = residency.due(counts, faulted, swapped_in, stale_s, most)
         for pid, index in self._batches(due, np.ones(len(due), int), CELLS_PER_READ):
             owner = self._watched.objects[pid]

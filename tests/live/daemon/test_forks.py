@@ -54,7 +54,7 @@ def test_a_fork_counts_as_a_use_of_what_an_earlier_one_read(rig, daemon):
         puppet.refuse_new_huge_pages(name)
     daemon.reload({"one": {"pid": puppet.pid}}, recording=str(recording))
     until(lambda: puppet.far("read") == puppet.far("unread") == 1)
-    puppet.snapshot("read")
+    puppet.fork(600, read="read")
     until(lambda: daemon.target().refaulted_bytes_total > 15 * MIB)
     until(lambda: puppet.far("read") == 1)
     daemon.check_saving(puppet.cgroup)
