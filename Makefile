@@ -22,7 +22,8 @@ TEST_PACKAGES := chromium dbus curl file linux-perf trace-cmd init-system-helper
 BENCH_PACKAGES := default-jdk-headless nodejs oomd
 
 .PHONY: demo demo-live test lint test-host test-live test-services test-systemd test-smoke \
-	model bench bench-wide soak bench-live bench-defaults deb lock dev guest-tools test-tools FORCE
+	model bench bench-wide soak bench-live bench-defaults deb lock dev guest-tools test-tools FORCE \
+	lane-1 lane-2 lane-3
 .DELETE_ON_ERROR:
 
 demo: .venv-service/.project
@@ -31,10 +32,16 @@ demo: .venv-service/.project
 demo-live: guest-tools
 	$(DEV)/python -m bench.live.demo
 
-# The guests mostly wait, so two of them and the host's checks fit on two cores.
+# Three lanes, each in order. A third guest at once would starve the others on two cores.
 test: test-tools
-	$(MAKE) --no-print-directory --jobs=3 --keep-going --output-sync=target \
-		test-live test-services test-systemd test-smoke lint test-host
+	$(MAKE) --no-print-directory --jobs=3 --keep-going lane-1 lane-2 lane-3
+
+lane-1: CHECKS := test-live test-smoke
+lane-2: CHECKS := test-services test-systemd
+lane-3: CHECKS := lint test-host
+lane-1 lane-2 lane-3:
+	@log=$$(mktemp); MAKEFLAGS= make --no-print-directory --keep-going PYTHON=$(PYTHON) $(CHECKS) \
+		> $$log 2>&1; status=$$?; cat $$log; rm $$log; exit $$status
 
 # The host's checks yield to the guests, whose tests depend on timing.
 lint: dev
