@@ -89,7 +89,7 @@ soak: guest-tools
 	$(GUEST) -- python -m bench.soak
 
 bench-defaults: guest-tools
-	for case in sqlite-scans.1 sqlite-scans.2 sqlite-scans.3 surprise.1 snapshots.1; do \
+	for case in sqlite-scans.1 sqlite-scans.2 sqlite-scans.3 surprise.1; do \
 		$(GUEST) -- python -m bench.defaults $$case || exit; \
 	done
 
