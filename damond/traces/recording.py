@@ -17,7 +17,7 @@ from damond.traces.stream import Stream
 from damond.traces.ticks import Tick
 from damond_policy.cells import Cells
 from damond_policy.cells.projection import MAX_ADDRESS
-from damond_policy.observation import Feedback, Observation, Room
+from damond_policy.observation import Feedback, Observation, Reclaim, Room
 from damond_policy.settings import Settings
 
 MAX_RECORDED_CELLS = 1 << 21
@@ -26,6 +26,7 @@ MAX_RECORDED_TARGETS = 10_000
 _MAX_VALUE = 1e15
 
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=MAX_TIME_S)]
+_Bytes = Annotated[float, msgspec.Meta(ge=0, le=_MAX_VALUE)]
 _FEW = msgspec.Meta(max_length=4096)
 _MANY = msgspec.Meta(max_length=1 << 16)
 _Settings = Annotated[dict[str, bool | int | float | str | None], _FEW]
@@ -74,6 +75,8 @@ class _Feedback(msgspec.Struct, array_like=True):
     rooms: Annotated[list[tuple[float, tuple[int, ...] | None]], _MANY] | float
     """Version 1 has one number, for all."""
     may_page_out: bool | _Array
+    reclaim: tuple[bool, _Bytes, _Bytes, _Bytes] = (False, 0.0, 0.0, 0.0)
+    """Not in version 1."""
 
 
 class _Tick(msgspec.Struct, array_like=True, tag=2):
@@ -182,6 +185,7 @@ class RecordingWriter:
                 float(told.stall_s),
                 [(float(room.free_bytes), room.spaces) for room in told.rooms],
                 _Array.of(may) if isinstance(may, np.ndarray) else bool(may),
+                told.reclaim,
             )
             target.near, target.far = near, far
         times_s = float(observation.time_s), float(observation.covered_s)
@@ -294,6 +298,7 @@ def _feedback(target: _Target, told: _Feedback, cells: Cells) -> Feedback:
         told.stall_s,
         tuple(Room(*room) for room in rooms),
         _per_cell(may, cells, "b") if isinstance(may, _Array) else may,
+        Reclaim(*told.reclaim),
     )
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,19 @@ class Room:
         return np.ones(len(spaces), bool) if self.spaces is None else np.isin(spaces, self.spaces)
 
 
+class Reclaim(NamedTuple):
+    """What the kernel's reclaim of the target's cgroups can take, besides the cells."""
+
+    allowed: bool = False
+    """Whether the kernel may be asked now."""
+    near_bytes: float = 0.0
+    """Resident memory that is in no cell,"""
+    far_bytes: float = 0.0
+    """what of the kind is in swap,"""
+    returned_bytes: float = 0.0
+    """and what of it the target faulted back since the last tick."""
+
+
 @dataclass(frozen=True)
 class Feedback:
     """What a real tier reports. Without it, the engine assumes that every move works at once."""
@@ -40,6 +54,7 @@ class Feedback:
     rooms: tuple[Room, ...] = ()
     may_page_out: bool | Bools = True
     """For all cells or for each: false while a pause, full swap or the like holds it."""
+    reclaim: Reclaim = Reclaim()  # noqa: RUF009 (a tuple)
 
     @cached_property
     def resident(self) -> Bools:
