@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -17,6 +18,7 @@ from damond.api.client import Client
 from damond.kernel.ownership import KDAMONDS, clean_up, store
 from damond_policy.errors import DamondError
 from testkit import guest
+from testkit.forked import Forked
 
 MIB, PAGE = 1 << 20, 4096
 DAMOND = str(Path(__file__).parents[1] / ".venv-service/bin/damond")
@@ -41,8 +43,10 @@ def until(condition, timeout_s=90):
 
 
 def damond(*arguments):
-    command = [DAMOND, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=START_S, check=False)
+    with tempfile.TemporaryDirectory() as folder:
+        paths = Path(folder, "stdout"), Path(folder, "stderr")
+        status = Forked(list(map(str, arguments)), *paths).wait(START_S)
+        return subprocess.CompletedProcess(arguments, status, *map(Path.read_text, paths))
 
 
 def kdamonds():
@@ -154,8 +158,8 @@ class Puppet:
 class Daemon:
     """`damond run`, with all of its files in one folder."""
 
-    def __init__(self, folder):
-        self.folder, self.process = folder, None
+    def __init__(self, folder, forked):
+        self.folder, self.process, self._forked = folder, None, forked
         self.config, self.audit = folder / "damond.toml", folder / "log/audit.jsonl"
         self._client = Client(folder / "socket")
 
@@ -169,9 +173,12 @@ class Daemon:
         return self
 
     def launch(self, *arguments):
-        command = [DAMOND, "run", "--config", self.config, *map(str, arguments)]
-        with (self.folder / "stderr").open("w") as stderr:
-            self.process = subprocess.Popen(command, stderr=stderr)
+        words = list(map(str, ["run", "--config", self.config, *arguments]))
+        if self._forked:
+            self.process = Forked(words, Path(os.devnull), self.folder / "stderr")
+        else:
+            with (self.folder / "stderr").open("w") as stderr:
+                self.process = subprocess.Popen([DAMOND, *words], stderr=stderr)
         return self
 
     def start(self, *arguments):
@@ -251,12 +258,12 @@ class Daemon:
 
 
 class Rig(ExitStack):
-    """Makes things, and undoes them in reverse."""
+    """Makes things, and undoes them in reverse. `forked` daemons start sooner, but are larger."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *, forked=False):
         guest.require_guest()
         super().__init__()
-        self.folder, self.daemons = folder, []
+        self.folder, self.daemons, self._forked = folder, [], forked
 
     def cgroup(self, name=None):
         cgroup = Cgroup(name or f"test-{next(_numbers)}")
@@ -273,7 +280,7 @@ class Rig(ExitStack):
 
     def daemon(self, *arguments, **options):
         (folder := self.folder / f"daemon-{next(_numbers)}").mkdir()
-        daemon = Daemon(folder).configure(*arguments, **options)
+        daemon = Daemon(folder, self._forked).configure(*arguments, **options)
         self.callback(_clean_up_after, daemon)
         self.daemons.append(daemon)
         return daemon

@@ -6,7 +6,7 @@ from testkit.rig import Rig, damond
 
 
 def test_nothing_is_paged_out_that_could_not_be_brought_back(tmp_path):
-    with Rig(tmp_path) as rig:
+    with Rig(tmp_path, forked=True) as rig:
         daemon, puppet = rig.daemon().start(), rig.puppet(data=4)
         Path("/proc/sys/kernel/yama/ptrace_scope").write_text("3")
         daemon.follow(puppet)

@@ -5,7 +5,7 @@ from testkit.rig import Rig
 
 @pytest.fixture
 def rig(tmp_path):
-    with Rig(tmp_path) as made:
+    with Rig(tmp_path, forked=True) as made:
         yield made
         for daemon in made.daemons:
             daemon.show()
@@ -13,8 +13,8 @@ def rig(tmp_path):
 
 @pytest.fixture(scope="module")
 def shared_rig(tmp_path_factory):
-    """For what a module's tests share: a daemon is slow to start under emulation."""
-    with Rig(tmp_path_factory.mktemp("shared")) as made:
+    """For what a module's tests share."""
+    with Rig(tmp_path_factory.mktemp("shared"), forked=True) as made:
         yield made
 
 

@@ -96,17 +96,18 @@ def move_the_clock(step_s):
     time.clock_settime(time.CLOCK_REALTIME, time.time() + step_s)
 
 
-def test_a_minute_frozen_and_a_jump_of_the_clock_are_missing_data(rig, daemon):
+def test_time_spent_frozen_and_a_jump_of_the_clock_are_missing_data(rig, daemon):
     puppet, recording = rig.puppet(hot=4), rig.folder / "recording"
     puppet.repeat("hot", 0.1)
     daemon.reload({"one": {"pid": puppet.pid}}, recording=str(recording))
     daemon.pass_ticks(4)
+    missed = daemon.status().missed_ticks_total
     daemon.process.send_signal(signal.SIGSTOP)
-    thaw_s = time.monotonic() + 60
+    thaw_s = time.monotonic() + 15
     move_the_clock(86400)
     rig.callback(move_the_clock, -86400)
 
-    # The minute is put to use: even a frozen damond keeps a second one and a clean-up away.
+    # Even a frozen damond keeps a second one and a clean-up away.
     for refused in (damond("run", "--pid", puppet.pid), damond("doctor")):
         assert refused.returncode == 1
         assert f"another damond (pid {daemon.process.pid})" in refused.stderr + refused.stdout
@@ -115,11 +116,11 @@ def test_a_minute_frozen_and_a_jump_of_the_clock_are_missing_data(rig, daemon):
     time.sleep(max(0, thaw_s - time.monotonic()))
     daemon.process.send_signal(signal.SIGCONT)
     daemon.pass_ticks(4)
-    assert daemon.status().missed_ticks_total >= 30
+    assert daemon.status().missed_ticks_total >= missed + 8
     assert (puppet.far("hot"), puppet.damaged()) == (0, [])
     with open_trace(recording) as trace:
         seen = [tick.observation for tick in trace]
-    assert 60 < seen[-1].time_s < 600
+    assert 15 < seen[-1].time_s < 600
     assert max(one.covered_s for one in seen) < 3
 
 
