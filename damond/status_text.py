@@ -60,6 +60,12 @@ def _saved_text(target: TargetStatus) -> str:
     return f"{saved} of {watched} ({far} paged out, less {pool} of zswap pool)"
 
 
+def _ageing_text(target: TargetStatus) -> str:
+    aged = f"the kernel chose {format_size(target.aged_bytes_total)} of that, page by page"
+    held = f"the kernel can't be asked for cold pages: {target.ageing_held}"
+    return "; ".join([aged] * bool(target.aged_bytes_total) + [held] * bool(target.ageing_held))
+
+
 def _target_lines(target: TargetStatus) -> list[str]:
     title = f"{target.name}: {state_text(target)}" + (f": {target.why}" if target.why else "")
     if not target.pids:
@@ -71,6 +77,7 @@ def _target_lines(target: TargetStatus) -> list[str]:
     if target.save_share is not None:
         aim = f"no budget applies: aiming to save {format_share(target.save_share)}"
     prefetched = format_size(target.prefetched_bytes_total)
+    dropped = target.file_cache_dropped_bytes_total
     skipped = [f"{format_size(size)} {why}" for why, size in target.skipped_bytes.items() if size]
     rows = {
         "pids": pids + (f" and {more} more" if more > 0 else ""),
@@ -78,6 +85,8 @@ def _target_lines(target: TargetStatus) -> list[str]:
         "stalls": f"{stalls} ({aim})",
         "moved": f"{format_size(target.paged_out_bytes_total)} paged out,"
         f" {format_size(target.refaulted_bytes_total)} faulted back",
+        "ageing": _ageing_text(target),
+        "cache": f"{format_size(dropped)} of page cache reclaimed" if dropped else "",
         "prefetch": f"{prefetched}, {hit_text(target)} of it used"
         if target.prefetched_bytes_total
         else "none yet",

@@ -14,20 +14,21 @@ import zlib
 
 MIB, PAGE, HUGE_PAGE = 1 << 20, mmap.PAGESIZE, 2 << 20
 MAP_NORESERVE, MREMAP_TO, MPOL_BIND = 0x4000, 3, 2
+PR_SET_THP_DISABLE = 41
 EXIT_THREAD, SET_MEMPOLICY, USERFAULTFD = 60, 238, 323
 UFFDIO_REGISTER, UFFDIO_WRITEPROTECT, UFFDIO_POISON, UFFDIO_API = 0, 6, 8, 0x3F
 libc = ctypes.CDLL(None)
 # Each page compresses about four to one.
 FILLING = b"".join(random.randbytes(PAGE // 4).ljust(PAGE, b".") for _ in range(MIB // PAGE))
-regions = {}
+regions, job_faults = {}, []
 
 
 class Region:
-    def __init__(self, mib, flags, stride_mib, filling):
+    def __init__(self, mib, flags, stride_mib, filling, file=-1):
         self.filling = filling
-        self.map = mmap.mmap(-1, mib * MIB + HUGE_PAGE, flags)
+        self.map = mmap.mmap(file, mib * MIB + HUGE_PAGE, flags)
         base = ctypes.addressof(ctypes.c_char.from_buffer(self.map))
-        self.first = -base % HUGE_PAGE
+        self.first = -base % HUGE_PAGE if flags & mmap.MAP_PRIVATE else 0
         self.address = base + self.first
         self.offsets = range(self.first, self.first + mib * MIB, stride_mib * MIB)
         for offset in self.offsets:
@@ -35,10 +36,14 @@ class Region:
             self.map[offset : offset + 8] = (offset - self.first).to_bytes(8)
 
 
-def allocate(name, mib, shared=False, locked=False, stride_mib=1, secret=False):
+def allocate(name, mib, shared=False, locked=False, stride_mib=1, secret=False, path=None):
     """Fill one MiB in every `stride_mib`. A secret doesn't compress. Returns the address."""
     flags = mmap.MAP_SHARED if shared else mmap.MAP_PRIVATE | MAP_NORESERVE
-    region = regions[name] = Region(mib, flags, stride_mib, os.urandom(MIB) if secret else FILLING)
+    file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600) if path else -1
+    if path:
+        os.ftruncate(file, mib * MIB + HUGE_PAGE)
+    filling = os.urandom(MIB) if secret else FILLING
+    region = regions[name] = Region(mib, flags, stride_mib, filling, file)
     if locked:
         assert libc.mlock(ctypes.c_void_p(region.address), ctypes.c_size_t(mib * MIB)) == 0
     return region.address
@@ -47,6 +52,11 @@ def allocate(name, mib, shared=False, locked=False, stride_mib=1, secret=False):
 def refuse_new_huge_pages(name):
     """The ones that it has stay."""
     regions[name].map.madvise(mmap.MADV_NOHUGEPAGE)
+
+
+def refuse_huge_pages():
+    """For all later memory, as Redis does."""
+    assert libc.prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) == 0
 
 
 def free(name):
@@ -74,12 +84,12 @@ def repeat(name, period_s, step=1):
     threading.Thread(target=run, daemon=True).start()
 
 
-def trickle(name, pages_a_second):
-    """Read single pages of a region at random."""
+def trickle(name, pages_a_second, step=1):
+    """Read single pages of a region at random, from among every `step`th."""
 
     def run():
         while region := regions.get(name):
-            region.map[random.choice(region.offsets) + random.randrange(MIB)]
+            region.map[random.choice(region.offsets) + random.randrange(0, MIB, step * PAGE)]
             time.sleep(1 / pages_a_second)
 
     threading.Thread(target=run, daemon=True).start()
@@ -111,6 +121,40 @@ def fork(life_s, own_mib=0, rewrite=None, read=None):
         regions[read].map.madvise(mmap.MADV_DONTNEED)  # As Redis's child does.
     time.sleep(life_s)
     os._exit(0)
+
+
+def worker(name, period_s):
+    """A child that lives on, and touches a region at every multiple of the period."""
+    if pid := os.fork():
+        return pid
+    time.sleep(period_s - time.monotonic() % period_s)
+    repeat(name, period_s)
+    time.sleep(600)
+    os._exit(0)
+
+
+def jobs(name, period_s):
+    """At every multiple of the period, a new child reads a region and exits."""
+
+    def run():
+        while name in regions:
+            time.sleep(period_s - time.monotonic() % period_s)
+            if not (pid := os.fork()):
+                touch(name)
+                os._exit(0)
+            job_faults.append(os.wait4(pid, 0)[2].ru_majflt)
+
+    threading.Thread(target=run, daemon=True).start()
+
+
+def faults_of_jobs():
+    """The major faults of each."""
+    return job_faults
+
+
+def unmap_pages(name):
+    """Shared memory keeps its content."""
+    regions[name].map.madvise(mmap.MADV_DONTNEED)
 
 
 def snapshot(name):
@@ -159,10 +203,15 @@ def bind_to_node(node):
     assert libc.syscall(SET_MEMPOLICY, MPOL_BIND, ctypes.byref(mask), ctypes.c_ulong(64)) == 0
 
 
-def fill_page_cache(path, mib):
-    """Read a file three times, which makes its clean pages active."""
+def write_file(path, mib):
+    with open(path, "wb") as file:  # noqa: PTH123
+        file.write(FILLING * mib)
+
+
+def fill_page_cache(path, mib, first_mib=0, times=3):
+    """Read a file. Three times makes its clean pages active."""
     file = os.open(path, os.O_RDONLY)
-    for offset in [*range(0, mib * MIB, MIB)] * 3:
+    for offset in [*range(first_mib * MIB, (first_mib + mib) * MIB, MIB)] * times:
         os.pread(file, MIB, offset)
 
 

@@ -1,8 +1,11 @@
 """Targets, daemons and kernel settings for the live tests."""
 
+import ctypes
 import itertools
 import json
+import mmap
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -76,22 +79,34 @@ class Cgroup:
         return counter(self.path / file, key) if key else int((self.path / file).read_text())
 
     def anonymous_bytes(self):
-        """The RAM that its private memory takes, in any form: mapped, cached or compressed."""
+        """The RAM that its private and shared memory take: mapped, cached or compressed."""
         stat = partial(self.number, "memory.stat")
         # The cgroup isn't charged for the gaps in the pool, but they take RAM too.
         pool_share = stat("zswap") / max(counter(CGROUPS / "memory.stat", "zswap"), 1)
         pool_bytes = pool_share * 1024 * counter("/proc/meminfo", "Zswap:")
-        return self.number("memory.current") - stat("file") - stat("kernel") + pool_bytes
+        # The guest's files are in tmpfs, so only what is mapped counts.
+        files_bytes = stat("file") - min(stat("shmem"), self._shared_bytes())
+        return self.number("memory.current") - files_bytes - stat("kernel") + pool_bytes
 
     def untiered_bytes(self):
         """What that would be with nothing paged out, each shared page counted once."""
+        rollups = [f"/proc/{tid}/smaps_rollup" for tid in self._processes()]
+        private_kib = sum(counter(f, key) for f in rollups for key in ("Pss_Anon:", "SwapPss:"))
+        return (private_kib << 10) + self._shared_bytes()
+
+    def _processes(self):
+        """A living thread of each."""
         listings = self.path.rglob("cgroup.threads")
         threads = [tid for listing in listings for tid in listing.read_text().split()]
-        processes = {counter(f"/proc/{tid}/status", "Tgid:"): tid for tid in threads}
-        rollups = [f"/proc/{tid}/smaps_rollup" for tid in processes.values()]
-        return (
-            sum(counter(file, key) for file in rollups for key in ("Pss_Anon:", "SwapPss:")) << 10
-        )
+        return {counter(f"/proc/{tid}/status", "Tgid:"): tid for tid in threads}.values()
+
+    def _shared_bytes(self):
+        sizes = {}
+        for tid in self._processes():
+            for span in re.findall(r"(\S+) rw-s ", Path(f"/proc/{tid}/maps").read_text()):
+                found = Path(f"/proc/{tid}/map_files/{span}").stat()
+                sizes[found.st_dev, found.st_ino] = found.st_blocks * 512
+        return sum(sizes.values())
 
     def check_saving(self, claimed_bytes):
         """The claim must agree with the kernel to 5% of the size. Returns the share freed."""
@@ -147,6 +162,16 @@ class Puppet:
     def far(self, name):
         """The share of a region that is in swap."""
         return swapped_pages(self.pid, *self.regions[name]).mean()
+
+    def in_ram(self, name):
+        """The share of a region of shared memory that is, whoever maps it."""
+        start, mib = self.regions[name]
+        (path,) = Path(f"/proc/{self.pid}/map_files").glob(f"{start:x}-*")
+        found = np.zeros(mib * MIB // PAGE, np.uint8)
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+            address = ctypes.c_void_p(np.frombuffer(mapped, np.uint8).ctypes.data)
+            assert not ctypes.CDLL(None).mincore(address, mib * MIB, found.ctypes)
+        return (found & 1).mean()
 
     def end(self):
         self.process.kill()

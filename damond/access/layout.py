@@ -1,7 +1,7 @@
 """When to lay the cells out again. Each time costs the source a moment of blindness."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from damond.kernel import ranges
 from damond.memory.objects import MIN_BLOCK_BYTES, MemoryObject
 from damond.targets.scanner import TargetProcesses
-from damond_policy.arrays import Floats
+from damond_policy.arrays import Floats, Ints
 from damond_policy.cells import Cells, grid
 from damond_policy.predict.history import History
 
@@ -26,13 +26,23 @@ class Watched:
     cells: Cells
     objects: Mapping[int, MemoryObject]
 
+    def sights(self) -> Iterator[tuple[int, Ints, Ints]]:
+        """For each view that lives: its pid, the cells that it shows, and their ranges there."""
+        for space, part in self.cells.by_space.items():
+            cells = self.cells.take(part)
+            for view in self.objects[space].views:
+                shown = np.flatnonzero(view.shows(cells.start, cells.end))
+                if len(shown) and view.process.alive():
+                    spans = view.addresses(ranges.of_cells(cells)[shown])
+                    yield view.process.pid, part.start + shown, spans
+
     def own_share(self, objects: Mapping[int, MemoryObject]) -> Floats:
-        """How much of each cell is its process's alone, by these objects' surveys."""
+        """How much of each cell is its object's alone, by these objects' surveys."""
         own_bytes = np.zeros(len(self.cells))
-        for pid, part in self.cells.by_space.items():
-            if pid in objects:
+        for space, part in self.cells.by_space.items():
+            if space in objects:
                 spans = ranges.of_cells(self.cells.take(part))
-                own_bytes[part] = objects[pid].survey.own_bytes_in(spans)
+                own_bytes[part] = objects[space].survey.own_bytes_in(spans)
         return (own_bytes / self.cells.size_bytes).clip(0, 1).astype(np.float32)
 
 
@@ -89,16 +99,16 @@ class Layout:
         self, found: Mapping[str, TargetProcesses], histories: Mapping[str, History]
     ) -> dict[str, Watched]:
         sized = [
-            (owner.survey.size_bytes, name, pid, owner)
+            (owner.survey.size_bytes, name, space, owner)
             for name, processes in found.items()
-            for pid, owner in processes.objects.items()
+            for space, owner in processes.objects.items()
             if owner.survey.size_bytes and owner.process.alive()
         ]
         # Each process takes a cell at least. The smallest give way, so that the rest have several.
         largest = sorted(sized, key=lambda entry: entry[:3], reverse=True)[: self.budget // 2]
         objects: dict[str, dict[int, MemoryObject]] = {}
-        for _, name, pid, owner in sorted(largest, key=lambda entry: entry[1:3]):
-            objects.setdefault(name, {})[pid] = owner
+        for _, name, space, owner in sorted(largest, key=lambda entry: entry[1:3]):
+            objects.setdefault(name, {})[space] = owner
         extents = {name: _extents(own) for name, own in objects.items()}
         counts, proposed = grid.share_budget(extents, self.budget), {}
         for name, own in extents.items():
@@ -120,7 +130,8 @@ def _change_share(old: Watched | None, new: Watched | None) -> float:
     if old is None or new is None:
         return 1.0
     shared = old.objects.keys() & new.objects.keys()
-    if any(old.objects[pid].process is not new.objects[pid].process for pid in shared):
+    if any(old.objects[space].process is not new.objects[space].process for space in shared):
         return 1.0
     kept = int((new.cells.among(old.cells) >= 0).sum())
-    return 1 - kept / max(len(old.cells), len(new.cells))
+    moved = any(old.objects[space].views != new.objects[space].views for space in shared)
+    return max(1 - kept / max(len(old.cells), len(new.cells)), moved * LARGE_CHANGE_SHARE / 2)

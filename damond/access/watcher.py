@@ -11,10 +11,9 @@ import numpy as np
 from damond.access.layout import Layout, Watched
 from damond.access.source import TICK_S, AccessSource, Note, Report
 from damond.config.schema import TargetConfig
-from damond.kernel import ranges
 from damond.kernel.process import Process
 from damond.targets.scanner import ProcessScanner, TargetProcesses
-from damond_policy.arrays import Floats
+from damond_policy.arrays import Floats, Ints
 from damond_policy.observation import Observation
 from damond_policy.predict.history import History
 
@@ -46,12 +45,14 @@ class Watcher:
         self.ticks = self.missed_ticks = 0
         self.holding = self._begun = self._must_watch = False
         self._note, self._last_end_s = note, 0.0
+        self._sights: list[tuple[str, Ints]] = []
+        """For each entry that the source was given, the target and the cells that it shows."""
         self._own_shares: dict[str, tuple[object, Floats]] = {}
 
     def hold(self, wanted: bool) -> None:
         """Open or close the source. If it is someone else's, raise and change nothing."""
         if not wanted:
-            self.layout, self._begun = Layout(0), False
+            self.layout, self._sights, self._begun = Layout(0), [], False
             self.source.close()
         elif not self.holding:
             self.source.open(self._note)
@@ -97,11 +98,10 @@ class Watcher:
             return Tick(report.end_s)
         self.ticks += 1
         self.missed_ticks += report.ticks - 1
-        parts, watched = iter(report.counts), self.layout.targets
-        counts = {
-            name: np.concatenate([next(parts) for _ in own.objects])
-            for name, own in watched.items()
-        }
+        watched = self.layout.targets
+        counts = {name: np.zeros(len(own.cells), np.float32) for name, own in watched.items()}
+        for (name, cells), seen in zip(self._sights, report.counts, strict=True):
+            counts[name][cells] = np.maximum(counts[name][cells], seen)
         return Tick(report.end_s, gap_s / report.ticks, watched, counts, self._update_own_shares())
 
     def _update_own_shares(self) -> dict[str, Floats]:
@@ -118,12 +118,13 @@ class Watcher:
         """Follow the layout. Returns whether there is anything to watch."""
         now_s = time.monotonic()
         if self.layout.update(self.scanner.found, histories, now_s, force=self._must_watch):
-            cells = [own.cells for own in self.layout.targets.values()]
-            parts = [(pid, own.take(part)) for own in cells for pid, part in own.by_space.items()]
+            targets = self.layout.targets
+            sights = [(name, *sight) for name, own in targets.items() for sight in own.sights()]
+            self._sights = [(name, cells) for name, _, cells, _ in sights]
             try:
-                self.source.watch([(pid, ranges.of_cells(part)) for pid, part in parts])
+                self.source.watch([(pid, spans) for _, pid, _, spans in sights])
             except ProcessLookupError:
                 self._must_watch = True
                 return False
             self._must_watch, self._last_end_s = False, time.monotonic()
-        return bool(self.layout.targets)
+        return bool(self._sights)

@@ -35,6 +35,8 @@ TARGET_METRICS = {
     "stall_budget_ratio": ("stall_budget_share", "The share of time that may be lost."),
     "stall_seconds_total": ("stall_s_total", "Time lost to memory stalls."),
     "paged_out_bytes_total": ("paged_out_bytes_total", "Memory paged out."),
+    "aged_bytes_total": ("aged_bytes_total", "Paged-out memory that the kernel chose."),
+    "file_cache_dropped_bytes_total": ("file_cache_dropped_bytes_total", "Page cache reclaimed."),
     "prefetched_bytes_total": ("prefetched_bytes_total", "Memory prefetched."),
     "prefetch_hit_bytes_total": ("prefetch_hit_bytes_total", "Prefetched memory then used."),
     "refaulted_bytes_total": ("refaulted_bytes_total", "Memory that the target faulted back."),

@@ -44,7 +44,7 @@ class TargetStatus(Struct, frozen=True, kw_only=True):
     pids: list[int] = []
     cells: int = 0
     watched_bytes: int = 0
-    """Its private anonymous memory, resident or not, less what forks share."""
+    """Its anonymous and shared memory that has cells, resident or not. No page counts twice."""
     far_bytes: int = 0
     """What has left RAM; in a dry run, what would be paged out."""
     pool_bytes: int | None = None
@@ -63,6 +63,12 @@ class TargetStatus(Struct, frozen=True, kw_only=True):
     save_share: float | None = None
     stall_s_total: float = 0.0
     paged_out_bytes_total: int = 0
+    aged_bytes_total: int = 0
+    """The part of that which the kernel chose, page by page."""
+    ageing_held: str | None = None
+    """Why the kernel can't be asked to."""
+    file_cache_dropped_bytes_total: int = 0
+    """Page cache reclaimed for `file_cache`. It is no part of `saved_bytes`."""
     prefetched_bytes_total: int = 0
     prefetch_hit_bytes_total: int = 0
     """Prefetched memory that the target then used."""

@@ -71,6 +71,7 @@ class Defaults(Tunables):
         None, description="A folder written by `damond train`, in place of the embedded model."
     )
     dry_run: StrictBool = Field(False, description="Decide and log, but move no memory.")
+    file_cache: StrictBool = Field(False, description="Also reclaim the target's idle page cache.")
 
     @model_validator(mode="after")
     def _has_one_aim(self) -> Self:
@@ -126,6 +127,7 @@ class TargetConfig:
     settings: Settings
     model: Path | None
     dry_run: bool
+    file_cache: bool = False
 
 
 class Config(Section):
@@ -160,8 +162,8 @@ class Config(Section):
         given |= own
         settings = Settings(**{key: given[key] for key in TUNABLE_NAMES if key in given})
         (kind,) = target.kinds
-        model, dry_run = given.get("model"), given.get("dry_run", False)
-        return TargetConfig(name, kind, str(given[kind]), settings, model, dry_run)
+        flags = given.get("dry_run", False), given.get("file_cache", False)
+        return TargetConfig(name, kind, str(given[kind]), settings, given.get("model"), *flags)
 
     def enabled_targets(self) -> list[TargetConfig]:
         return [self.resolve(*named) for named in self.targets.items() if named[1].enabled]

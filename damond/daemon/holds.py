@@ -4,7 +4,7 @@ from collections.abc import Set
 
 from damond.audit.journal import Journal
 from damond.daemon.controls import Controls
-from damond.memory.mover import Kind
+from damond.memory.mover import OUTWARD, Kind
 
 MISSING_TICKS = "most ticks are missed; give damond more CPU"
 
@@ -14,8 +14,8 @@ class Holds:
 
     def __init__(self, name: str, controls: Controls, journal: Journal) -> None:
         self.retired = self.dry_run = self.missing_ticks = False
-        self.by_pid: dict[int, str] = {}
-        """Why nothing of a process may be paged out now."""
+        self.by_space: dict[int, str] = {}
+        """Why nothing of an address space may be paged out now."""
         self._name, self._controls, self._journal = name, controls, journal
 
     @property
@@ -32,17 +32,17 @@ class Holds:
             return "paused"
         if self.dry_run:
             return "it is now a dry run"
-        if kind != "pageout":
+        if kind not in OUTWARD:
             return None
         return self._journal.audit.problem or (MISSING_TICKS if self.missing_ticks else None)
 
-    def update(self, by_pid: dict[int, str], pids: Set[int]) -> None:
-        """Take this tick's holds on some of `pids`, and log what has changed."""
+    def update(self, by_space: dict[int, str], spaces: Set[int]) -> None:
+        """Take this tick's holds on some of `spaces`, and log what has changed."""
         if problem := self._journal.audit.problem:
-            by_pid = dict.fromkeys(pids, problem)
-        old, self.by_pid = set(self.by_pid.values()), by_pid
-        for why in sorted(set(by_pid.values()) - old):
-            part = "" if by_pid.keys() >= pids else " for part of it"
+            by_space = dict.fromkeys(spaces, problem)
+        old, self.by_space = set(self.by_space.values()), by_space
+        for why in sorted(set(by_space.values()) - old):
+            part = "" if by_space.keys() >= spaces else " for part of it"
             self._journal.note("held", f"paging out stops{part}: {why}", self._name)
-        if old and not by_pid:
+        if old and not by_space:
             self._journal.note("released", "paging out resumes", self._name)

@@ -20,7 +20,7 @@ class Restorer:
         """`found` is None until the target's processes have been looked for."""
         if self._name not in self._controls.restoring:
             return
-        untouched = self._holds.dry_run and not self._tracker.moved_bytes["pageout"]
+        untouched = self._holds.dry_run and not self._tracker.moved_bytes.total()
         if untouched or (found and not found.objects and not found.problem):
             self._controls.restored(self._name)
         elif found and self._tracker.idle and now_s >= self._due_s:

@@ -32,7 +32,7 @@ def _heat(accessed: Bools, p_hot: Floats, far: Floats | Bools) -> Heat:
 
 def _holds(target: Target, plan: Plan) -> tuple[float, list[str]]:
     """How much of the target may not be paged out now, and why."""
-    held = {} if target.config.dry_run else target.holds.by_pid
+    held = {} if target.config.dry_run else target.holds.by_space
     reasons, held_bytes = sorted(set(held.values())), plan.held_bytes
     if target.observation and held:
         held_bytes += target.observation.own_bytes @ np.isin(plan.cells.space, list(held))
@@ -48,7 +48,7 @@ def _state(target: Target, watching: bool) -> tuple[State, str | None]:
     if not target.found.objects:
         return "waiting", problem or "no process matches"
     if not watching or target.plan is None or seen is None:
-        return "waiting", problem or "no private anonymous memory found yet"
+        return "waiting", problem or "no memory that can be moved has been found yet"
     held_bytes, reasons = _holds(target, target.plan)
     why = "; ".join(filter(None, [*reasons, problem])) or None
     if held_bytes > seen.own_bytes.sum() / 2:
@@ -85,7 +85,7 @@ def describe(target: Target, watching: bool) -> TargetStatus:
         state=state,
         why=why,
         dry_run=config.dry_run,
-        pids=list(target.found.objects),
+        pids=list(target.found.tracked),
         cells=len(plan.cells) if plan else 0,
         watched_bytes=int(sum(each.survey.own_bytes.sum() for each in objects)),
         far_bytes=far_bytes,
@@ -98,7 +98,10 @@ def describe(target: Target, watching: bool) -> TargetStatus:
         stall_budget_share=config.settings.stall_share,
         save_share=config.settings.save_share,
         stall_s_total=target.stalls.total_s,
-        paged_out_bytes_total=tracker.moved_bytes["pageout"],
+        paged_out_bytes_total=tracker.moved_bytes["pageout"] + tracker.moved_bytes["reclaim"],
+        aged_bytes_total=tracker.moved_bytes["reclaim"],
+        ageing_held="; ".join(tracker.reclaim.hold_reasons) or None,
+        file_cache_dropped_bytes_total=tracker.moved_bytes["uncache"],
         prefetched_bytes_total=tracker.moved_bytes["prefetch"],
         prefetch_hit_bytes_total=tracker.hit_bytes,
         refaulted_bytes_total=tracker.refaulted_bytes,

@@ -19,10 +19,10 @@ from damond.memory.objects import MemoryObject
 from damond.memory.process_counters import StallMeter
 from damond.memory.tracker import MemoryTracker
 from damond.targets.scanner import TargetProcesses
-from damond_policy.decide.reasons import explain
+from damond_policy.decide.reasons import explain, explain_step
 from damond_policy.engine import Engine
 from damond_policy.observation import Observation
-from damond_policy.plan import Plan
+from damond_policy.plan import Plan, Step
 from damond_policy.predict.model import Model
 
 # The cells that all targets together may probe in a tick, each with 2 KiB of pagemap.
@@ -75,7 +75,8 @@ class Target:
     def log_outcomes(self) -> None:
         for outcome in self.tracker.collect():
             fields = {key: value for key, value in vars(outcome).items() if key != "pending"}
-            self.services.journal.audit.event("outcome", target=self.name, **fields)
+            if outcome.move != "mark":
+                self.services.journal.audit.event("outcome", target=self.name, **fields)
             self.restorer.take(outcome, self.found)
 
     def observe(self, tick: Tick, found: TargetProcesses, memory: Memory) -> Observation | None:
@@ -104,9 +105,12 @@ class Target:
         stall_s = self.stalls.add(
             feedback.stall_s, tracker.refaulted_bytes, nominal_s, tick.covered_s
         )
-        self.holds.update(tracker.hold_reasons(memory), tracker.pids)
-        allowed = not self.holds.paused and tracker.outside(self.holds.by_pid)
-        feedback = replace(feedback, stall_s=stall_s, may_page_out=allowed)
+        reasons, watched = tracker.hold_reasons(memory), tracker.watched_spaces
+        self.holds.update({s: why for s, why in reasons.items() if s in watched}, watched)
+        allowed = not self.holds.paused and tracker.outside(self.holds.by_space)
+        reclaim = tracker.reclaimable(reasons | self.holds.by_space, feedback)
+        reclaim = reclaim._replace(allowed=reclaim.allowed and not self.holds.paused)
+        feedback = replace(feedback, stall_s=stall_s, may_page_out=allowed, reclaim=reclaim)
         return replace(seen, accesses=accesses, feedback=feedback)
 
     def decide(self, observation: Observation) -> Plan:
@@ -132,9 +136,21 @@ class Target:
             return
         self.tracker.submit("prefetch", plan.prefetch, plan.time_s)
         self.tracker.submit("refresh", plan.refresh, plan.time_s)
-        self.tracker.remap_stranded(self.holds.by_pid, plan.time_s)
+        self.tracker.remap_stranded(self.holds.by_space, plan.time_s)
         if on_record:
             self.tracker.submit("pageout", plan.pageout, plan.time_s)
+            if plan.time_s >= self.config.settings.warmup_s:
+                self.tracker.mark_shared(self.holds.by_space, plan.time_s)
+        if plan.step:
+            self._ask_kernel(plan.step, plan.time_s)
+
+    def _ask_kernel(self, step: Step, time_s: float) -> None:
+        for request in self.tracker.ask_kernel(step, time_s, file_cache=self.config.file_cache):
+            reason = explain_step(step, request.left_bytes, page_cache=request.kind == "uncache")
+            fields = {"cgroup": str(request.cgroup), "asked_bytes": request.left_bytes}
+            audit = self.services.journal.audit
+            if audit.event(request.kind, target=self.name, time_s=time_s, **fields, reason=reason):
+                self.tracker.queue(request)
 
     def save(self, now_s: float | None = None) -> None:
         self.history.save(self.engine, self._objects, now_s)

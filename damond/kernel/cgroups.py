@@ -1,10 +1,10 @@
-"""Reading cgroup v2: members, memory limits and pressure. Nothing here writes."""
+"""cgroup v2: members, memory limits and pressure."""
 
 import math
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -42,6 +42,11 @@ def _folders_by_pid(_period: float) -> dict[int, Path]:
 def lineage(cgroup: Path) -> tuple[Path, ...]:
     """A cgroup and its ancestors. The root is included: in a container, it has limits too."""
     return tuple(folder for folder in (cgroup, *cgroup.parents) if folder.is_relative_to(ROOT))
+
+
+def topmost(groups: Set[Path]) -> set[Path]:
+    """Those that are below none of the others. A cgroup's figures include all below it."""
+    return {each for each in groups if groups.isdisjoint(lineage(each)[1:])}
 
 
 def units() -> list[Path]:

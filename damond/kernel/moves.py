@@ -1,13 +1,14 @@
-"""The system calls that move another process's pages. None of them changes a page's content."""
+"""The system calls that move other processes' pages. None of them changes a page's content."""
 
 import errno
 import mmap
 import os
 import resource
+from pathlib import Path
 
 import numpy as np
 
-from damond.kernel import ranges, syscalls
+from damond.kernel import files, ranges, syscalls
 from damond.kernel.files import PAGE_BYTES
 from damond.kernel.process import Process
 from damond_policy.arrays import Ints
@@ -37,6 +38,26 @@ def _advise(process: Process, spans: Ints, advice: int) -> None:
 def page_out(process: Process, pages: Ints) -> None:
     """Ask the kernel to reclaim these pages. Only pagemap tells which of them left."""
     _advise(process, ranges.cut(ranges.from_pages(pages), _PART_OF_A_HUGE_PAGE), _MADV_PAGEOUT)
+
+
+def reclaim(cgroup: Path, size_bytes: int, *, page_cache: bool = False) -> bool:
+    """Have the kernel take a cgroup's coldest swappable pages, or else its page cache.
+
+    Returns whether it found enough. Raises EINVAL before Linux 6.11, which can't be told which.
+    """
+    # Linux 6.12 lacks `max`, and at 200 also drops page cache that has been idle for longer.
+    *better, last = ["0"] if page_cache else ["max", "200"]
+    for swappiness in (*better, last):
+        try:
+            files.write(cgroup / "memory.reclaim", f"{size_bytes} swappiness={swappiness}")
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            if error.errno != errno.EINVAL or swappiness == last:
+                raise
+        else:
+            break
+    return True
 
 
 def decompress(process: Process, pages: Ints) -> None:

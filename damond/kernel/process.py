@@ -3,6 +3,7 @@
 import errno
 import os
 import select
+import time
 import weakref
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
@@ -67,7 +68,7 @@ class Process:
         self.require_alive()
 
     def _own(self, descriptor: int) -> int:
-        # At exit, the scout or the mover may still be using it.
+        # At exit, the scanner or the mover may still be using it.
         weakref.finalize(self, os.close, descriptor).atexit = False
         return descriptor
 
@@ -101,19 +102,19 @@ class Process:
         if not self.alive():
             raise self._gone()
 
-    def _open(self, name: str) -> int:
+    def _open(self, name: str, flags: int = os.O_RDONLY) -> int:
         """Once the main thread has exited, only the files of another show the address space."""
         try:
             if self.main_thread_exited():
                 threads = set(os.listdir(f"/proc/self/fd/{self._folder}/task"))  # noqa: PTH208
                 name = f"task/{min(threads - {str(self.pid)}, default='none')}/{name}"
-            return os.open(name, os.O_RDONLY, dir_fd=self._folder)
+            return os.open(name, flags, dir_fd=self._folder)
         except FileNotFoundError:
             raise self._gone() from None
 
-    def open(self, name: str) -> BinaryIO:
+    def open(self, name: str, flags: int = os.O_RDONLY) -> BinaryIO:
         """A file of /proc/PID, unbuffered."""
-        return os.fdopen(self._open(name), "rb", buffering=0)
+        return os.fdopen(self._open(name, flags), "rb", buffering=0)
 
     def read(self, name: str) -> bytes:
         with self.open(name) as stream:
@@ -133,6 +134,9 @@ class Process:
             int(stat[_CHILDREN_MAJOR]),
             (int(stat[_CHILDREN_USER]) + int(stat[_CHILDREN_SYSTEM])) * _CLOCK_TICK_S,
         )
+
+    def age_s(self) -> float:
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - self.identity[1] * _CLOCK_TICK_S
 
     def last_cpu(self) -> int:
         return int(self._stat()[_CPU])

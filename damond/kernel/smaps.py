@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from damond.kernel.process import Process
+from damond.kernel.shmem import FileId
 
 _SIZES = (b"Rss", b"Pss", b"Private_Clean", b"Private_Dirty", b"Swap", b"SwapPss")
 _SMAPS = re.compile(
-    rb"^([0-9a-f]+)-([0-9a-f]+) (....) \S+ \S+ (\d+).*\n"
+    rb"^([0-9a-f]+)-([0-9a-f]+) (....) (\w+) (\w+):(\w+) (\d+) *(/SYSV)?.*\n"
     + b"".join(rb"(?:.*\n)*?%s: +(\d+).*\n" % name for name in _SIZES)
     + rb"(?:.*\n)*?VmFlags:(.*)\n",
     re.MULTILINE,
@@ -22,7 +23,9 @@ class Mapping:
     start: int
     end: int
     permissions: bytes
-    inode: int
+    offset: int
+    file: FileId
+    """Its inode is 0 for anonymous memory."""
     flags: bytes
     resident_bytes: int
     resident_share_bytes: int
@@ -39,12 +42,14 @@ def mappings(process: Process) -> Iterator[Mapping]:
             text, done = text + part, 0
             for match in _SMAPS.finditer(text):
                 done = match.end()
-                start, end, permissions, inode, *sizes, flags = match.groups()
+                start, end, permissions, offset, *file = match.groups()[:8]
+                *sizes, flags = match.groups()[8:]
                 rss, pss, clean, dirty, swap, swap_pss = (int(size) << 10 for size in sizes)
                 # Mappings that merge between two reads are listed again, as one.
                 first, reached = max(int(start, 16), reached), max(int(end, 16), reached)
                 if first < reached:
-                    where = first, reached, permissions, int(inode), flags
-                    yield Mapping(*where, rss, pss, clean + dirty, swap, swap_pss)
+                    skipped = first - int(start, 16)
+                    what = permissions, int(offset, 16) + skipped, FileId.of(*file), flags
+                    yield Mapping(first, reached, *what, rss, pss, clean + dirty, swap, swap_pss)
             text = text[done:]
     process.require_alive()

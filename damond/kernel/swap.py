@@ -58,12 +58,14 @@ def _pool_overhead(_period: float) -> float:
 
 
 @dataclass(frozen=True)
-class SwapOuts:
+class SwapTotals:
     """The host's running totals. Unlike a cgroup's, they show each page at once."""
 
     disk_bytes: int
     zswap_bytes: int
     """With pages of zeros, which need no store at all."""
+    in_bytes: int
+    """From either."""
 
     @classmethod
     def read(cls) -> Self:
@@ -72,7 +74,8 @@ class SwapOuts:
         def total(name: bytes) -> int:
             return int(text.partition(b"\n%s " % name)[2].partition(b"\n")[0] or 0) * PAGE_BYTES
 
-        return cls(total(b"pswpout"), total(b"zswpout") + total(b"swpout_zero"))
+        in_bytes = total(b"pswpin") + total(b"zswpin") + total(b"swpin_zero")
+        return cls(total(b"pswpout"), total(b"zswpout") + total(b"swpout_zero"), in_bytes)
 
 
 def pool_bytes() -> int:
@@ -81,9 +84,19 @@ def pool_bytes() -> int:
 
 def unencrypted_areas() -> list[str]:
     """The swap devices and files whose content would be on a disk in the clear."""
-    lines = (files.setting("/proc/swaps") or "").splitlines()[1:]
-    areas = [line.split()[:2] for line in lines]
-    return [path for path, kind in areas if not _keeps_secret(_device(path, kind == "file"))]
+    return [path for path, kind in _areas() if not _keeps_secret(_device(path, kind == "file"))]
+
+
+def takes_whole_huge_pages() -> bool:
+    """Whether reclaim may swap a huge page without splitting it: only to a device, not a disc."""
+    devices = [_device(path, is_file=False).resolve() for path, kind in _areas() if kind != "file"]
+    # A partition's queue is its disk's.
+    queues = [folder / "queue/rotational" for one in devices for folder in (one, one.parent)]
+    return "0" in map(files.setting, queues)
+
+
+def _areas() -> list[list[str]]:
+    return [line.split()[:2] for line in (files.setting("/proc/swaps") or "").splitlines()[1:]]
 
 
 def _device(path: str, is_file: bool) -> Path:

@@ -5,7 +5,7 @@ import os
 import platform
 
 # Calls since Linux 5.1 have the same number on every architecture but Alpha and MIPS.
-_PIDFD_OPEN, _PROCESS_MADVISE = 434, 440
+_PIDFD_OPEN, _PROCESS_MADVISE, _CACHESTAT = 434, 440, 451
 # The others are from asm-generic/unistd.h.
 _SET_MEMPOLICY = {"x86_64": 238, "ppc64le": 261, "s390x": 270}.get(platform.machine(), 237)
 
@@ -28,6 +28,13 @@ def pidfd_open(pid: int) -> int:
 def process_madvise(pidfd: int, vectors_address: int, count: int, advice: int) -> int:
     """Returns the bytes advised, which may be more than were moved."""
     return _call(_PROCESS_MADVISE, pidfd, vectors_address, count, advice, 0)
+
+
+def cachestat(file: int, offset: int, size_bytes: int) -> tuple[int, int]:
+    """How many pages of a range of a file are cached, and how many were evicted (Linux 6.5)."""
+    span, counts = (ctypes.c_uint64 * 2)(offset, size_bytes), (ctypes.c_uint64 * 5)()
+    _call(_CACHESTAT, file, ctypes.addressof(span), ctypes.addressof(counts), 0)
+    return counts[0], counts[3]
 
 
 def set_mempolicy(mode: int, nodes: set[int]) -> None:

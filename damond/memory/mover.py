@@ -8,11 +8,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path
+from typing import Literal, get_args
 
 import numpy as np
 
-from damond.kernel import moves, numa, pagemap, ranges
+from damond import spaces
+from damond.kernel import cgroups, moves, numa, pagemap, ranges
 from damond.kernel.files import PAGE_BYTES
 from damond.kernel.memory import Memory
 from damond.kernel.pagemap import Flags
@@ -23,15 +25,20 @@ from damond.units import format_size
 from damond_policy.arrays import Bools, Ints
 from damond_policy.cells import Cells
 
-Kind = Literal["prefetch", "refresh", "remap", "pageout", "restore"]
+Kind = Literal["prefetch", "refresh", "remap", "mark", "pageout", "reclaim", "uncache", "restore"]
+Asking = Literal["reclaim", "uncache"]
+"""The kinds that ask the kernel to choose: swappable pages, or page cache."""
 HoldReason = Callable[[Kind], str | None]
 """Asked before each step: why the move may not go on, if anything."""
-URGENCY: tuple[Kind, ...] = ("prefetch", "refresh", "remap", "pageout", "restore")
+URGENCY: tuple[Kind, ...] = get_args(Kind)
+OUTWARD: tuple[Kind, ...] = ("mark", "pageout", "reclaim", "uncache")
 # The most that is moved between two looks at the room left, and at what else is waiting.
 STEP_BYTES = 4 << 20
 # A prefetch may be queued behind a pageout that waits.
 MAX_WAIT_S = 0.5
 NO_ROOM = "there is no room below the memory limit"
+NOTHING_IDLE = "the kernel finds nothing idle to take"
+ASTRAY = "the coldest pages don't compress, and would go to disk"
 
 
 @dataclass
@@ -46,11 +53,11 @@ class Move:
     cells: Cells
     probes: Probes
     skip: Ints
-    """The pages that a pageout spares, or that a prefetch leaves unmapped as witnesses."""
+    """The pages that a prefetch leaves as witnesses."""
     avoid: Ints
     """The blocks that are known not to compress."""
     hold_reason: HoldReason
-    done: deque[Move]
+    done: deque[Move | Request]
     time_s: float
     """When it was decided."""
     before: Flags | None = None
@@ -62,13 +69,28 @@ class Move:
     incompressible: list[int] = field(default_factory=list)
 
 
+@dataclass
+class Request:
+    """A step of the kernel's reclaim of a cgroup. The mover fills in the fields with defaults."""
+
+    kind: Asking
+    cgroup: Path
+    left_bytes: int
+    hold_reason: HoldReason
+    done: deque[Move | Request]
+    time_s: float
+    moved_bytes: int = 0
+    astray_bytes: int = 0
+    error: str | None = None
+
+
 class Mover:
     """Works through moves, the most urgent first, and appends each to its `done`."""
 
     def __init__(self, tier: Tier) -> None:
         self.tier = tier
         self.failure: BaseException | None = None
-        self._queue = queue.PriorityQueue[tuple[int, int, Move | None]]()
+        self._queue = queue.PriorityQueue[tuple[int, int, Move | Request | None]]()
         self._order = itertools.count()
         self._closed = False
         self._may_page_out = threading.Event()
@@ -76,7 +98,7 @@ class Mover:
         self._thread = threading.Thread(target=self._run, name="mover", daemon=True)
         self._thread.start()
 
-    def submit(self, move: Move, behind: Kind | None = None) -> None:
+    def submit(self, move: Move | Request, behind: Kind | None = None) -> None:
         self._queue.put((URGENCY.index(behind or move.kind), next(self._order), move))
 
     @contextmanager
@@ -100,13 +122,34 @@ class Mover:
                 urgency, _, move = self._queue.get()
                 if move is None:
                     return
-                self._attempt(move)
+                if isinstance(move, Request):
+                    self._reclaim(move)
+                else:
+                    self._attempt(move)
                 if move.error == NO_ROOM and urgency == 0 and not move.moved_bytes:
                     self.submit(move, behind="pageout")  # Those may make the room.
+                elif isinstance(move, Request) and move.left_bytes and not move.error:
+                    self.submit(move)
                 else:
                     move.done.append(move)
         except BaseException as error:
             self.failure = error
+
+    def _hold_reason(self, move: Move | Request) -> str | None:
+        if move.kind in OUTWARD:
+            self._may_page_out.wait(MAX_WAIT_S)
+        return "damond is stopping" if self._closed else move.hold_reason(move.kind)
+
+    def _reclaim(self, request: Request) -> None:
+        """One step's worth of it."""
+        size_bytes = min(request.left_bytes, STEP_BYTES)
+        request.left_bytes -= size_bytes
+        try:
+            request.error = self._hold_reason(request) or _ask_kernel(
+                self.tier, request, size_bytes
+            )
+        except OSError as error:
+            request.error = error.strerror
 
     def _attempt(self, move: Move) -> None:
         move.began_s, move.error = time.monotonic(), None
@@ -123,14 +166,14 @@ class Mover:
 
     def _carry_out(self, move: Move) -> None:
         owner, spans = move.owner, ranges.of_cells(move.cells)
+        if move.kind == "mark":
+            spans = move.probes.middles()
         if move.kind != "restore":
             spans = ranges.intersection(spans, owner.survey.extents)
         elif not len(spans):
             spans = owner.far_ranges()
         for step in _steps(spans):
-            if move.kind == "pageout":
-                self._may_page_out.wait(MAX_WAIT_S)
-            move.error = "damond is stopping" if self._closed else move.hold_reason(move.kind)
+            move.error = self._hold_reason(move)
             if move.error:
                 break
             if move.before is None:
@@ -142,7 +185,24 @@ class Mover:
             avoid = np.append(move.avoid, np.array(move.incompressible, np.int64))
             move.after = move.probes.read(owner, avoid)
         if not (len(move.cells) or move.error) and (left := owner.far_bytes()):
-            move.error = f"{format_size(left)} of process {owner.process.pid} is still in swap"
+            move.error = f"{format_size(left)} of {spaces.name(owner.space)} is still in swap"
+
+
+def _ask_kernel(tier: Tier, request: Request, size_bytes: int) -> str | None:
+    """Returns why it is to go no further."""
+    cgroup = request.cgroup
+    if request.kind == "uncache":
+        before_bytes = cgroups.clean_cache_bytes(cgroup)
+        enough = moves.reclaim(cgroup, size_bytes, page_cache=True)
+        request.moved_bytes += max(before_bytes - cgroups.clean_cache_bytes(cgroup), 0)
+        return None if enough else NOTHING_IDLE
+    free_bytes, reason = tier.capacity(cgroup, Memory())
+    # The kernel may take twice what it is asked for.
+    if reason or free_bytes < 2 * size_bytes:
+        return reason or "too little is left of swap or zswap"
+    moved_bytes, request.astray_bytes, exhausted = tier.reclaim(cgroup, size_bytes)
+    request.moved_bytes += moved_bytes
+    return ASTRAY if request.astray_bytes else NOTHING_IDLE if exhausted else None
 
 
 def _steps(spans: Ints) -> list[Ints]:
@@ -167,8 +227,7 @@ def _pages(move: Move, spans: Ints, wanted: Callable[[Flags], Bools]) -> Ints:
 
 def _page_out(tier: Tier, move: Move, spans: Ints) -> None:
     owner, pages, free_bytes = move.owner, _pages(move, spans, pagemap.movable), 0.0
-    spared = np.isin(pages, move.skip) | np.isin(pages // BLOCK_BYTES, move.avoid)
-    for block in _by_block(pages[~spared]):
+    for block in _by_block(pages[~np.isin(pages // BLOCK_BYTES, move.avoid)]):
         if free_bytes < BLOCK_BYTES:
             free_bytes, reason = tier.capacity(owner.cgroup, Memory())
             if reason := owner.hold_reason or reason:
@@ -206,12 +265,13 @@ def _remap(tier: Tier, move: Move, spans: Ints) -> None:
 
 def _refresh(_tier: Tier, move: Move, spans: Ints) -> None:
     pages = _pages(move, spans, pagemap.movable)
-    moves.touch(move.owner.process, pages)
+    move.owner.touch(pages)
     move.moved_bytes += len(pages) * PAGE_BYTES
 
 
 _STEPS: dict[Kind, Callable[[Tier, Move, Ints], None]] = {
     "pageout": _page_out,
+    "mark": _page_out,
     "prefetch": _bring_back,
     "restore": _bring_back,
     "refresh": _refresh,

@@ -1,22 +1,53 @@
 """The seam for kinds of memory."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from damond.kernel import ranges
 from damond.kernel.pagemap import Flags
 from damond.kernel.process import Process
-from damond_policy.arrays import Floats, Ints
+from damond.kernel.smaps import Mapping as Entry
+from damond_policy.arrays import Bools, Floats, Ints
 
 # Less than this in a MiB, or in a mapping on its own, isn't worth a cell.
 MIN_BLOCK_BYTES = 64 << 10
 MIN_EXTENT_BYTES = 256 << 10
+# Each view costs the access source as much as the cells do.
+MAX_VIEWS = 3
+_SETTLED_S = 30.0
+
+
+class View(NamedTuple):
+    """Where one process maps an object."""
+
+    process: Process
+    start: int = 0
+    end: int = 1 << 62
+    offset: int = 0
+    """The object's own address for `start`."""
+
+    def shows(self, start: Ints, end: Ints) -> Bools:
+        """For ranges of the object."""
+        return (start >= self.offset) & (end <= self.offset + self.end - self.start)
+
+    def addresses(self, places: Ints) -> Ints:
+        return places + (self.start - self.offset)
+
+
+def best_views(weighted: Iterable[tuple[View, int]]) -> tuple[View, ...]:
+    """A few that will last and have the most bytes mapped. Small changes don't alter the choice."""
+
+    def rank(entry: tuple[View, int]) -> tuple[bool, int, int]:
+        process = entry[0].process
+        return process.age_s() < _SETTLED_S, -(entry[1].bit_length() // 2), process.pid
+
+    return tuple(view for view, _ in sorted(weighted, key=rank)[:MAX_VIEWS])
 
 
 @dataclass(frozen=True)
@@ -33,6 +64,10 @@ class Survey:
     """By inode, since smaps doesn't divide it among the processes that map it."""
     swap_share: float = 0.0
     """The part of its swapped memory that is left once forks have had theirs."""
+    forked: Ints = field(default_factory=lambda: ranges.from_pairs([]))
+    """The blocks that are left out because forks share them."""
+    shared_mappings: tuple[Entry, ...] = ()
+    """Its mappings of shared memory, which are objects of their own."""
 
     @cached_property
     def extents(self) -> Ints:
@@ -56,12 +91,24 @@ class Survey:
 class MemoryObject(Protocol):
     """Pages that are watched and moved as one address space, as of their last survey.
 
-    It never changes, so any thread may hold it: a new survey makes a new object.
+    Any thread may hold it, since a new survey makes a new object. `pages` are ascending addresses.
     """
 
     @property
+    def space(self) -> int:
+        """The number of its address space: see `damond.spaces`."""
+
+    @property
     def process(self) -> Process:
-        """One that maps it. Addresses are that process's, and moves go through it."""
+        """The oldest that maps it. The object ends with it."""
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        """The mappings to watch it through."""
+
+    @property
+    def shared(self) -> bool:
+        """Whether several processes use it, so that some uses may show in no view."""
 
     @property
     def cgroup(self) -> Path:
@@ -82,3 +129,12 @@ class MemoryObject(Protocol):
 
     def far_bytes(self) -> int:
         """The kernel's count of that."""
+
+    def page_out(self, pages: Ints) -> None:
+        """Ask the kernel to reclaim these. Only `page_flags` tells which of them left."""
+
+    def bring_back(self, pages: Ints, witnesses: Ints) -> None:
+        """The witnesses must go on reading as swapped until the target uses them."""
+
+    def touch(self, pages: Ints) -> None:
+        """Have the kernel take resident pages for recently used."""

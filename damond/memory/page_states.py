@@ -10,7 +10,7 @@ from damond_policy.arrays import Bools, Ints
 
 
 class PageStates(CellArrays):
-    """A *witness* is the one page of a cell that a prefetch leaves for its owner to map."""
+    """A *witness* is the one page of a cell that a prefetch or a mark leaves out for its user."""
 
     def __init__(self, count: int) -> None:
         self.swapped = np.zeros((count, PROBE_PAGES), bool)

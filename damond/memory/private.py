@@ -3,16 +3,17 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from damond.kernel import cgroups, pagemap, ranges, smaps
+from damond.kernel import cgroups, moves, pagemap, ranges, shmem, smaps
 from damond.kernel.files import PAGE_BYTES
 from damond.kernel.pagemap import Flags
 from damond.kernel.process import Process
-from damond.memory.objects import MIN_BLOCK_BYTES, Survey
-from damond_policy.arrays import Floats, Ints
+from damond.memory.objects import MIN_BLOCK_BYTES, Survey, View
+from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.cells.grid import MIN_CELL_BYTES
 
 # With less of a share in its swapped pages than this, a mapping has them from a fork.
@@ -20,6 +21,7 @@ _OWN_SWAP_SHARE = 0.75
 # Guard pages and pages in migration read as swapped too, but are few.
 _MAX_NOT_SWAP_BYTES = 4 << 20
 _BLOCKS_PER_READ = 256
+_MIN_SHARED_BYTES = 1 << 20
 _NO_RANGES = ranges.from_pairs([])
 
 
@@ -31,6 +33,27 @@ class PrivateMemory:
     cgroup: Path = cgroups.ROOT
     survey: Survey = field(default_factory=Survey)
     hold_reason: str | None = None
+    shared = False
+
+    @property
+    def space(self) -> int:
+        return self.process.pid
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        return (View(self.process),)
+
+    def page_out(self, pages: Ints) -> None:
+        moves.page_out(self.process, pages)
+
+    def bring_back(self, pages: Ints, witnesses: Ints) -> None:
+        # Debian's 7.3 lets only a debugger read a page that its owner may not.
+        unmapped = np.sort(np.append(witnesses, moves.touch(self.process, pages)))
+        if len(unmapped) and not self.process.main_thread_exited():
+            moves.decompress(self.process, unmapped)
+
+    def touch(self, pages: Ints) -> None:
+        moves.touch(self.process, pages)
 
     def page_flags(self, spans: Ints) -> Flags:
         return pagemap.read(self.process, spans)
@@ -58,49 +81,56 @@ def _absent_bytes(process: Process, mapping: smaps.Mapping) -> int:
 
 
 def _skipped_for(mapping: smaps.Mapping) -> str | None:
-    if mapping.permissions.endswith(b"s"):
-        return "shared"
     if b" lo" in mapping.flags:
         return "locked"
     # The process pages this memory itself, or tracks writes to it.
-    return "userfaultfd" if re.search(rb" u[mwi]", mapping.flags) else None
+    if re.search(rb" u[mwi]", mapping.flags):
+        return "userfaultfd"
+    return "shared" if mapping.permissions.endswith(b"s") else None
 
 
-def survey(process: Process, known: Ints = _NO_RANGES) -> Survey:
+def survey(process: Process, known: Ints = _NO_RANGES, claimed: Ints = _NO_RANGES) -> Survey:
     """Walk the whole address space. The cost grows with the memory in use.
 
     What a fork shares is left out, unless it is within the `known` extents of the last survey.
+    So are the `claimed` blocks, which are watched once for the process's whole family.
     """
-    skipped, hugetlb, candidates = Counter[str](), Counter[int](), []
+    skipped, hugetlb, candidates, shared = Counter[str](), Counter[int](), [], []
     swap_bytes = swap_share_bytes = 0
+    devices = cache(lambda: shmem.devices(process))
     for mapping in smaps.mappings(process):
-        share_bytes = mapping.resident_share_bytes + mapping.swap_share_bytes
+        size_bytes, cause = mapping.end - mapping.start, _skipped_for(mapping)
         if mapping.permissions.endswith(b"p"):
             swap_bytes += mapping.swap_bytes
             swap_share_bytes += mapping.swap_share_bytes
         if b" ht" in mapping.flags:
-            hugetlb[mapping.inode] += mapping.end - mapping.start
-        elif cause := _skipped_for(mapping):
-            skipped[cause] += share_bytes
+            hugetlb[mapping.file.inode] += size_bytes
+        elif cause == "shared" and size_bytes >= _MIN_SHARED_BYTES and mapping.file[0] in devices():
+            shared.append(mapping)
+        elif cause:
+            skipped[cause] += mapping.resident_share_bytes + mapping.swap_share_bytes
         elif (
-            not mapping.inode
+            not mapping.file.inode
             and mapping.permissions.startswith((b"rw", b"r--"))
             and mapping.resident_bytes + mapping.swap_bytes >= MIN_BLOCK_BYTES
         ):
             candidates.append(mapping)
     on_device = _on_device(process, candidates)
-    pieces = [_NO_RANGES]
+    pieces, forked = [_NO_RANGES], [_NO_RANGES]
     own_bytes: list[Floats] = [np.empty(0)]
     for mapping in candidates:
         if mapping.start in on_device:
             skipped["device"] += mapping.resident_share_bytes
             continue
-        skipped["forked"] += mapping.resident_share_bytes - mapping.private_bytes
-        spans, sizes = _own(process, mapping, known)
-        pieces.append(spans)
-        own_bytes.append(sizes)
+        spans, sizes, own = _own(process, mapping, known, claimed)
+        unclaimed = 1 - ranges.overlap(spans, claimed).sum() / max(len(spans), 1)
+        skipped["forked"] += int((mapping.resident_share_bytes - mapping.private_bytes) * unclaimed)
+        pieces.append(spans[own])
+        own_bytes.append(sizes[own])
+        forked.append(spans[~own])
     share = swap_share_bytes / swap_bytes if swap_bytes else 1.0
-    return Survey(np.concatenate(pieces), np.concatenate(own_bytes), +skipped, hugetlb, share)
+    found = np.concatenate(pieces), np.concatenate(own_bytes), +skipped, hugetlb, share
+    return Survey(*found, np.concatenate(forked), tuple(shared))
 
 
 def _on_device(process: Process, mappings: list[smaps.Mapping]) -> set[int]:
@@ -123,21 +153,26 @@ def _on_device(process: Process, mappings: list[smaps.Mapping]) -> set[int]:
     return {each.start for each in found if swap_bytes.get(each.start, 0) <= each.swap_bytes}
 
 
-def _own(process: Process, mapping: smaps.Mapping, known: Ints) -> tuple[Ints, Floats]:
-    """The parts of a mapping that are worth cells, and the process's own bytes in each."""
-    size_bytes = mapping.end - mapping.start
+def _own(
+    process: Process, mapping: smaps.Mapping, known: Ints, claimed: Ints
+) -> tuple[Ints, Floats, Bools]:
+    """A mapping's populated parts, the process's own bytes in each, and whether they are its."""
+    whole = ranges.from_pairs([(mapping.start, mapping.end)])
     own_bytes = mapping.private_bytes + mapping.swap_share_bytes
-    if size_bytes - own_bytes < MIN_BLOCK_BYTES:
-        return ranges.from_pairs([(mapping.start, mapping.end)]), np.array([own_bytes], float)
+    if ranges.size_bytes(whole) - own_bytes < MIN_BLOCK_BYTES and not ranges.overlap(
+        whole, claimed
+    ):
+        return whole, np.array([own_bytes], float), np.array([True])
     spans, sizes = _used(process, mapping.start, mapping.end)
-    if mapping.resident_bytes + mapping.swap_bytes - own_bytes < MIN_BLOCK_BYTES or not len(spans):
-        return spans, sizes
+    free = ~ranges.overlap(spans, claimed)
+    if mapping.resident_bytes + mapping.swap_bytes - own_bytes < MIN_BLOCK_BYTES or not free.any():
+        return spans, sizes, free
     resident, swapped = _exclusive_and_swapped_bytes(process, spans)
     swap_share = mapping.swap_share_bytes / max(mapping.swap_bytes, 1)
     kept = resident + swapped * (swap_share >= _OWN_SWAP_SHARE) >= MIN_BLOCK_BYTES
     # A parent keeps its cells, and their history, while a child lives.
     kept |= ranges.overlap(spans, known)
-    return spans[kept], (resident + swapped * swap_share)[kept]
+    return spans, resident + swapped * swap_share, kept & free
 
 
 def _used(process: Process, start: int, end: int) -> tuple[Ints, Floats]:

@@ -50,6 +50,11 @@ class Probes:
             stripes[np.isin(self.start.ravel() // BLOCK_BYTES, avoid)] &= ~np.uint8(EXCLUSIVE)
         return found.reshape(-1, PROBE_PAGES)
 
+    def middles(self) -> Ints:
+        """A probed page near the middle of each cell, as a range."""
+        start = self.start[:, STRIPES // 2]
+        return np.column_stack([start, start + PAGE_BYTES])
+
     def addresses(self, chosen: Bools) -> Ints:
         """The chosen pages, in ascending order."""
         stripe, page = np.divmod(np.flatnonzero(chosen), STRIPE_PAGES)

@@ -88,7 +88,7 @@ class ProcessCounters:
         )
 
     def _pressure(self, groups: set[Path]) -> float:
-        topmost = [each for each in groups if groups.isdisjoint(cgroups.lineage(each)[1:])]
+        topmost = cgroups.topmost(groups)
         old, self._pressure_s = self._pressure_s, {c: cgroups.stalled_s(c) for c in topmost}
         return sum(max(0.0, total - old.get(c, total)) for c, total in self._pressure_s.items())
 

@@ -7,10 +7,10 @@ import numpy as np
 from damond.kernel import pagemap
 from damond.kernel.pagemap import Flags
 from damond.memory.correction import AccessCorrection
-from damond.memory.mover import Kind, Move
+from damond.memory.marks import Marks
+from damond.memory.mover import OUTWARD, Kind, Move
 from damond.memory.page_states import PageStates
 from damond.memory.probes import PROBE_PAGES, Probes, count_pages
-from damond.memory.sparing import Sparing
 from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.cells import Cells, inherit
 from damond_policy.observation import MIN_BURST
@@ -43,7 +43,7 @@ class Residency:
         self._probed = self.probes.pages.sum(axis=1).astype(np.float32)
         self._pages = PageStates(count)
         self._correction = AccessCorrection(count, sample_s)
-        self._sparing: Sparing = Sparing(count, old._sparing.aged_s if old else 0.0)
+        self._marks = Marks(count)
         self._busy, self._returned = np.zeros(count, np.int8), np.zeros(count, np.int16)
         self._unused_bytes = np.zeros(count, np.float32)
         """Prefetched, and not yet accessed."""
@@ -59,7 +59,7 @@ class Residency:
             kept, origin = origin >= 0, origin[origin >= 0]
             self._pages.copy_rows(kept, old._pages, origin)
             self._correction.copy_rows(kept, old._correction, origin)
-            self._sparing.copy_rows(kept, old._sparing, origin)
+            self._marks.copy_rows(kept, old._marks, origin)
 
     @property
     def busy(self) -> Bools:
@@ -106,10 +106,14 @@ class Residency:
         correction.evidence[index[witnessed]] = 1.0
         among = np.where(correction.was_far[index], were_far, self._probed[index])
         correction.evidence[index] += count / among
-        rows = np.flatnonzero(count)
-        burst = (count / were_far)[rows] >= MIN_BURST
-        self._sparing.note_returned(index[rows], returned[rows], burst)
-        self._pages.near[index] = count_pages(pagemap.movable(flags) & ~self._sparing.spared(index))
+        self._pages.near[index] = count_pages(pagemap.movable(flags))
+
+    def to_mark(self, wanted: Bools, now_s: float) -> Ints:
+        """Those of these cells that are resident and due a witness. They count as marked."""
+        bare = wanted & (self._pages.witness == 0) & ~self.far & ~self.busy
+        index = np.flatnonzero(bare & (self._marks.due_s <= now_s))
+        self._marks.note(index, now_s)
+        return index
 
     def release(self) -> None:
         """No move is left, so no cell is busy, whatever it was cut from."""
@@ -117,16 +121,16 @@ class Residency:
 
     def forget(self, part: slice | Ints) -> None:
         """What was known of these cells' pages no longer holds."""
-        for arrays in (self._pages, self._correction, self._sparing):
+        for arrays in (self._pages, self._correction, self._marks):
             arrays.forget(part)
         self._busy[part] = self._returned[part] = self._unused_bytes[part] = 0
 
     def begin(self, kind: Kind, index: Ints) -> Ints:
-        """Mark cells as queued for a move. Returns the addresses of pages that it is to skip."""
+        """Mark cells as queued for a move. Returns the addresses of witnesses."""
         self._busy[index] = _BUSY.get(kind, _TOUCHING)
         skip = np.zeros((len(index), PROBE_PAGES), bool)
         if kind == "pageout":
-            skip, self._unused_bytes[index] = self._sparing.spared(index), 0
+            self._unused_bytes[index] = 0
         elif kind == "prefetch":
             skip = self._pages.choose_witnesses(index)
         if kind in ("pageout", "restore"):
@@ -137,7 +141,7 @@ class Residency:
         """Take in what a move did, so that none of it is taken for the target's doing."""
         index = move.cells.among(self.cells)
         kept, index = index >= 0, index[index >= 0]
-        touched = move.kind == "remap" or (move.kind != "pageout" and move.moved_bytes > 0)
+        touched = move.kind == "remap" or (move.kind not in OUTWARD and move.moved_bytes > 0)
         if not kept.all():
             heirs = np.flatnonzero(self.cells.origins(move.cells.take(~kept)) >= 0)
             self.forget(heirs)
@@ -150,14 +154,14 @@ class Residency:
             return
         before, after = move.before[kept], move.after[kept]
         self.absorb(index, before, move.began_s)
-        if move.kind == "pageout" and not move.error:
-            self._sparing.note_stuck(index, pagemap.movable(before) & pagemap.movable(after))
-        elif touched:
+        if touched:
             self._note_touch(move, index)
         if touched and move.kind == "prefetch":
             far_bytes = self._pages.far[index] / self._probed[index] * self.cells.size_bytes[index]
             self._unused_bytes[index] = far_bytes * move.moved_bytes / max(far_bytes.sum(), 1)
         self.absorb(index, after, move.ended_s)
+        if move.kind == "mark":
+            self._pages.choose_witnesses(index)
 
     def _note_touch(self, move: Move, index: Ints) -> None:
         witnessed = self._pages.witness[index] > 0
@@ -183,5 +187,4 @@ class Residency:
             refaulted_bytes=int(returned @ self.cells.size_bytes),
         )
         self._unused_bytes[used] = self._returned[:] = self._fork_began[:] = 0
-        self._sparing.age(end_s)
         return reading

@@ -24,9 +24,16 @@ class Savings:
 
 
 def measure(
-    found: TargetProcesses, readings: Mapping[Process, CounterReading], tier: Tier, memory: Memory
+    found: TargetProcesses,
+    readings: Mapping[Process, CounterReading],
+    files_far_bytes: Mapping[int, float],
+    tier: Tier,
+    memory: Memory,
 ) -> Savings:
-    """Exact for a cgroup that holds only the target. In another, the target gets its share."""
+    """Exact for a cgroup that holds only the target. In another, the target gets its share.
+
+    `files_far_bytes` is what the probes show of shared memory, which no process's counters do.
+    """
     swapped, shares = defaultdict[Path, int](int), defaultdict[Path, float](float)
     charged = {cgroup: cgroups.charged(cgroup) for cgroup in found.cgroups}
     # A cgroup's figures include those below it.
@@ -34,7 +41,10 @@ def measure(
     tops = {
         own: [c for c in cgroups.lineage(at) if c in counted][-1] for own, at in charged.items()
     }
-    for owner in found.objects.values():
+    for file in found.files.values():
+        swapped[tops[file.cgroup]] += file.survey.size_bytes
+        shares[tops[file.cgroup]] += files_far_bytes.get(file.space, 0)
+    for owner in (each.memory for each in found.tracked.values()):
         with suppress(ProcessLookupError):
             reading = readings.get(owner.process)
             size_bytes = (reading.usage if reading else owner.process.usage()).swapped_bytes

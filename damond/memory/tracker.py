@@ -3,28 +3,32 @@
 import math
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from damond import spaces
 from damond.access.layout import Watched
+from damond.kernel import swap
 from damond.kernel.memory import Memory
 from damond.kernel.process import Process
 from damond.kernel.stalls import SwapinDelays
 from damond.memory import savings
 from damond.memory.incompressible import Incompressible
-from damond.memory.mover import STEP_BYTES, HoldReason, Kind, Move, Mover
+from damond.memory.mover import STEP_BYTES, HoldReason, Kind, Move, Mover, Request
 from damond.memory.objects import MemoryObject
 from damond.memory.process_counters import ProcessCounters
-from damond.memory.residency import Residency
+from damond.memory.reclaim import KernelReclaim
+from damond.memory.residency import Reading, Residency
 from damond.targets.scanner import TargetProcesses
 from damond.tiers.tier import BLOCK_BYTES
 from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.cells import Cells
-from damond_policy.observation import Feedback, Room
+from damond_policy.observation import Feedback, Reclaim, Room
+from damond_policy.plan import Step
 
 # Every cell is probed at least this often, to notice what the kernel did quietly.
 SWEEP_S = 20.0
@@ -59,17 +63,20 @@ class MemoryTracker:
     ) -> None:
         self._counters = ProcessCounters(delays)
         self.savings = savings.Savings()
+        self.reclaim = KernelReclaim(mover.tier)
         self.moved_bytes = Counter[Kind]()
         self.hit_bytes = self.refaulted_bytes = 0
         self._mover, self._sample_s, self._hold_reason = mover, sample_s, hold_reason
         self._watched = Watched(Cells.uniform(0), {})
         self._objects: dict[int, MemoryObject] = {}
         self._found = TargetProcesses()
-        self._incompressible = WeakKeyDictionary[Process, Incompressible]()
+        self._incompressible = WeakKeyDictionary[Process, dict[int, Incompressible]]()
         self._had_child_s = WeakKeyDictionary[Process, float]()
         self._least_stranded_bytes, self._remap_from_s = 0, 0.0
         self._residency = Residency(self._watched.cells, sample_s)
-        self._done = deque[Move]()
+        self._done = deque[Move | Request]()
+        self._reading: Reading | None = None
+        self._swapped_in_bytes, self._kernel_moved = 0, False
         self._outcomes: dict[tuple[float, Kind], Outcome] = {}
 
     @property
@@ -78,8 +85,8 @@ class MemoryTracker:
         return not self._outcomes
 
     @property
-    def pids(self) -> set[int]:
-        """The processes that have cells."""
+    def watched_spaces(self) -> set[int]:
+        """Those that have cells."""
         return set(self._objects)
 
     def collect(self) -> list[Outcome]:
@@ -87,7 +94,11 @@ class MemoryTracker:
         complete = []
         while self._done:
             move = self._done.popleft()
-            self._take_in(move)
+            if isinstance(move, Request):
+                self.reclaim.take_in(move)
+                self._kernel_moved |= move.kind == "reclaim"
+            else:
+                self._take_in(move)
             self.moved_bytes[move.kind] += move.moved_bytes
             outcome = self._outcomes[move.time_s, move.kind]
             outcome.moved_bytes += move.moved_bytes
@@ -103,8 +114,8 @@ class MemoryTracker:
         process = move.owner.process
         self._residency.finish(move)
         if move.incompressible:
-            known = self._incompressible.setdefault(process, Incompressible())
-            known.add(move.incompressible, move.ended_s)
+            known = self._incompressible.setdefault(process, defaultdict(Incompressible))
+            known[move.owner.space].add(move.incompressible, move.ended_s)
         if move.kind == "remap":
             if move.error:
                 self._least_stranded_bytes, self._remap_from_s = 0, move.time_s + REMAP_RETRY_S
@@ -112,15 +123,16 @@ class MemoryTracker:
                 self._residency.note_read_by_fork(move)
                 self.refaulted_bytes += move.moved_bytes
 
-    def _avoided(self, process: Process) -> Ints:
-        return self._incompressible.get(process, _NONE_KNOWN).blocks(time.monotonic())
+    def _avoided(self, owner: MemoryObject) -> Ints:
+        known = self._incompressible.get(owner.process, {}).get(owner.space, _NONE_KNOWN)
+        return known.blocks(time.monotonic())
 
     @property
     def incompressible_bytes(self) -> int:
         """What is left alone for that, of the memory that is still there."""
         total = 0.0
         for owner in self._objects.values():
-            if len(start := self._avoided(owner.process) * BLOCK_BYTES):
+            if len(start := self._avoided(owner) * BLOCK_BYTES):
                 spans = np.column_stack([start, start + BLOCK_BYTES])
                 total += float(owner.survey.own_bytes_in(spans).sum())
         return int(total)
@@ -129,60 +141,82 @@ class MemoryTracker:
         """Follow the layout. It lags, so it may hold processes that have left the target."""
         if watched is not self._watched:
             self._residency = Residency(watched.cells, self._sample_s, self._residency)
-            self._watched = watched
+            self._watched, self._reading = watched, None
         self._objects, self._found = found.among(watched.objects), found
 
     def hold_reasons(self, memory: Memory) -> dict[int, str]:
-        """Why each process's memory shouldn't be paged out now, for those with a reason."""
+        """Why each space's memory shouldn't be paged out now, for those with a reason."""
         full = {
             cgroup: self._mover.tier.capacity(cgroup, memory).hold_reason
             for cgroup in self._found.cgroups
         }
-        reasons = {pid: one.hold_reason or full[one.cgroup] for pid, one in self._objects.items()}
-        return {pid: why for pid, why in reasons.items() if why}
+        objects = self._found.objects
+        reasons = {space: one.hold_reason or full[one.cgroup] for space, one in objects.items()}
+        return {space: why for space, why in reasons.items() if why}
 
-    def outside(self, pids: Collection[int]) -> bool | Bools:
-        """Whether each cell is of another process than these."""
-        return ~np.isin(self._watched.cells.space, list(pids)) if pids else True
+    def outside(self, members: Collection[int]) -> bool | Bools:
+        """Whether each cell is of another space than these."""
+        return ~np.isin(self._watched.cells.space, list(members)) if members else True
 
     def measure_savings(self, found: TargetProcesses, memory: Memory, *, just_read: bool) -> None:
         """`just_read` says that `measure` has read the processes' counters in this tick."""
         readings = self._counters.readings if just_read else {}
-        self.savings = savings.measure(found, readings, self._mover.tier, memory)
+        far_bytes = self._in_files(self._reading.far_share) if self._reading else {}
+        self.savings = savings.measure(found, readings, far_bytes, self._mover.tier, memory)
+
+    def _in_files(self, shares: Floats) -> dict[int, float]:
+        """Shares of cells as bytes, for each space of shared memory."""
+        cells = self._watched.cells
+        parts = {one.space: cells.by_space.get(one.space) for one in self._found.files.values()}
+        return {
+            s: float(shares[part] @ cells.size_bytes[part]) for s, part in parts.items() if part
+        }
+
+    def reclaimable(self, holds: Mapping[int, str], told: Feedback) -> Reclaim:
+        """What the kernel could take besides the cells. `holds` are by space."""
+        if self.incompressible_bytes >= BLOCK_BYTES:
+            holds = dict.fromkeys(self._objects, "some of its memory doesn't compress") | dict(
+                holds
+            )
+        # The kernel's counts lag behind ours while a pageout is under way.
+        if not any(kind == "pageout" for _, kind in self._outcomes) or holds:
+            self.reclaim.review(self._found, holds, self._in_files(told.near_share))
+        surveys = (each.memory.survey for each in self._found.tracked.values())
+        near_bytes = sum(survey.skipped_bytes["forked"] for survey in surveys)
+        far_bytes = self.savings.far_bytes - told.far_share @ self._watched.cells.size_bytes
+        return Reclaim(bool(self.reclaim.usable), float(near_bytes), max(float(far_bytes), 0.0))
 
     def _rooms(self, memory: Memory) -> tuple[Room, ...]:
         """Each memory limit, with the processes below it."""
-        pids = defaultdict[Path | None, list[int]](list)
+        members = defaultdict[Path | None, list[int]](list)
         free_bytes: dict[Path | None, float] = {}
         rooms = {cgroup: memory.rooms(cgroup) for cgroup in self._found.cgroups}
-        for pid, owner in self._objects.items():
+        for space, owner in self._objects.items():
             free_bytes |= rooms[owner.cgroup]
             for limit in rooms[owner.cgroup]:
-                pids[limit].append(pid)
+                members[limit].append(space)
         return tuple(
             Room(free_bytes[limit], None if len(below) == len(self._objects) else tuple(below))
-            for limit, below in pids.items()
+            for limit, below in members.items()
         )
 
     def measure(
         self, counts: Floats, end_s: float, memory: Memory, most_probes: int
     ) -> tuple[Floats, Feedback]:
         """One tick's accesses, with our own taken out and pagemap's put in, and its feedback."""
-        stall_s = self._counters.read(
-            [each.process for each in self._found.objects.values()], self._found.own_cgroups
-        )
+        stall_s = self._counters.read(self._found.processes, self._found.own_cgroups)
         rooms = self._rooms(memory)
         self._probe(counts, end_s, any(room.free_bytes < 0 for room in rooms), most_probes)
-        reading = self._residency.close_tick(counts, end_s)
-        for pid, part in self._watched.cells.by_space.items():
-            if self._watched.objects[pid].process not in self._counters.readings:
+        reading = self._reading = self._residency.close_tick(counts, end_s)
+        for space, part in self._watched.cells.by_space.items():
+            if self._watched.objects[space].process not in self._counters.readings:
                 reading.accesses[part] = np.nan
         self.hit_bytes += reading.hit_bytes
         self.refaulted_bytes += reading.refaulted_bytes
         shares = (reading.near_share, reading.far_share, reading.returned_share)
         return reading.accesses, Feedback(*shares, stall_s, rooms)
 
-    def remap_stranded(self, held_pids: Collection[int], time_s: float) -> None:
+    def remap_stranded(self, held_spaces: Collection[int], time_s: float) -> None:
         """Look through the far cells, if more of the swap cache is mapped by nobody."""
         stranded_bytes = self.savings.stranded_bytes
         self._least_stranded_bytes = min(self._least_stranded_bytes, stranded_bytes)
@@ -190,9 +224,24 @@ class MemoryTracker:
         looking = time_s < self._remap_from_s or any(kind == "remap" for _, kind in self._outcomes)
         if stranded_bytes - self._least_stranded_bytes < enough_bytes or looking:
             return
-        if len(index := np.flatnonzero(self._residency.far & self.outside(held_pids))):
+        held = [*held_spaces, *(space for space in self._objects if not spaces.is_process(space))]
+        if len(index := np.flatnonzero(self._residency.far & self.outside(held))):
             self._least_stranded_bytes = stranded_bytes
             self.submit("remap", index, time_s)
+
+    def mark_shared(self, held_spaces: Collection[int], time_s: float) -> None:
+        """Keep a witness in each resident cell whose users may not all be watched."""
+        if shared := {space for space, owner in self._objects.items() if owner.shared}:
+            wanted = np.isin(self._watched.cells.space, list(shared.difference(held_spaces)))
+            self.submit("mark", self._residency.to_mark(wanted, time.monotonic()), time_s)
+
+    def _stirred(self) -> bool:
+        """Whether pages of shared memory may have come back, for any process."""
+        if all(map(spaces.is_process, self._objects)):
+            return False
+        old, self._swapped_in_bytes = self._swapped_in_bytes, swap.SwapTotals.read().in_bytes
+        readings = self._counters.readings.values() if self._found.families else ()
+        return old != self._swapped_in_bytes or any(each.faulted for each in readings)
 
     def _probe(self, counts: Floats, now_s: float, short_of_room: bool, most: int) -> None:
         residency = self._residency
@@ -200,11 +249,16 @@ class MemoryTracker:
         # Each read's worth of cells has its own second in the sweep, and so has each target.
         turn_s = np.arange(len(counts)) // CELLS_PER_READ + next(iter(self._watched.objects))
         stale_s = np.maximum(now_s - (now_s + turn_s) % SWEEP_S, 0)
-        for pid, part in self._watched.cells.by_space.items():
-            news = self._counters.readings.get(process := self._watched.objects[pid].process)
+        stirred, reclaimed, self._kernel_moved = self._stirred(), self._kernel_moved, False
+        for space, part in self._watched.cells.by_space.items():
+            news = self._counters.readings.get(process := self._watched.objects[space].process)
             if news is None:
                 residency.forget(part)
                 stale_s[part] = -1
+            elif not spaces.is_process(space):
+                faulted[part] = swapped_in[part] = stirred
+                if reclaimed or short_of_room:
+                    stale_s[part] = now_s
             elif news.faulted:
                 faulted[part], swapped_in[part] = True, news.swapped_in
                 if short_of_room or news.swap_grew or news.forked or news.child_ended:
@@ -215,10 +269,10 @@ class MemoryTracker:
             if news and (news.children or news.child_ended):
                 self._had_child_s[process] = now_s
         due = residency.due(counts, faulted, swapped_in, stale_s, most)
-        for pid, index in self._batches(due, np.ones(len(due), int), CELLS_PER_READ):
-            owner = self._watched.objects[pid]
+        for space, index in self._batches(due, np.ones(len(due), int), CELLS_PER_READ):
+            owner = self._watched.objects[space]
             try:
-                flags = residency.probes.take(index).read(owner, self._avoided(owner.process))
+                flags = residency.probes.take(index).read(owner, self._avoided(owner))
             except ProcessLookupError:
                 continue
             residency.absorb(index, flags, now_s)
@@ -236,7 +290,7 @@ class MemoryTracker:
         cells, residency = self._watched.cells, self._residency
         index = index[~residency.busy[index]]
         batches = self._batches(index, cells.size_bytes[index], STEP_BYTES)
-        runs = [(self._objects[pid], run) for pid, run in batches if pid in self._objects]
+        runs = [(self._objects[space], run) for space, run in batches if space in self._objects]
         if kind == "restore":
             # Memory may have left its cells since it was paged out.
             runs += [(owner, index[:0]) for owner in self._found.objects.values()]
@@ -246,10 +300,24 @@ class MemoryTracker:
         self._outcomes[time_s, kind] = Outcome(time_s, kind, asked_bytes, len(runs))
         for owner, run in runs:
             what = cells.take(run), residency.probes.take(run), residency.begin(kind, run)
-            avoid = self._avoided(owner.process)
+            avoid = self._avoided(owner)
             self._mover.submit(
                 Move(kind, owner, *what, avoid, self._hold_reason, self._done, time_s)
             )
+
+    def ask_kernel(self, step: Step, time_s: float, *, file_cache: bool) -> list[Request]:
+        """The requests for a step, unless the last is still under way. `queue` starts them."""
+        if any(kind in ("reclaim", "uncache") for _, kind in self._outcomes):
+            return []
+        shares = self.reclaim.shares(step, file_cache=file_cache)
+        return [Request(*each, self._hold_reason, self._done, time_s) for each in shares]
+
+    def queue(self, request: Request) -> None:
+        time_s, kind = request.time_s, request.kind
+        outcome = self._outcomes.setdefault((time_s, kind), Outcome(time_s, kind, 0, 0))
+        outcome.asked_bytes += request.left_bytes
+        outcome.pending += 1
+        self._mover.submit(request)
 
     def restore(self, found: TargetProcesses, time_s: float) -> None:
         """Queue the return of all that the target's processes have in swap."""

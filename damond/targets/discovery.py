@@ -19,6 +19,10 @@ PRECEDENCE: tuple[Kind, ...] = ("pid", "process", "unit", "cgroup")
 class Host:
     """The host's processes and units at one moment, each listed only if a target needs it."""
 
+    def __init__(self) -> None:
+        self.pids = set(psutil.pids())
+        """Listed before any target's, so that a target's newest child can't pass for another's."""
+
     @cached_property
     def _children(self) -> dict[int, list[int]]:
         children = defaultdict(list)

@@ -5,18 +5,21 @@ import os
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from damond.audit.journal import say
 from damond.config.schema import Kind, TargetConfig
-from damond.kernel import cgroups
+from damond.kernel import cgroups, ranges, shmem
 from damond.kernel.process import Process
+from damond.kernel.shmem import FileId
+from damond.memory import forked, shared
 from damond.memory.objects import MemoryObject
 from damond.memory.private import PrivateMemory, survey
 from damond.targets.discovery import PRECEDENCE, Host
+from damond_policy.arrays import Ints
 
 MAX_PROCESSES = 4096
 MIN_ROUND_S, MAX_ROUND_S = 2.0, 10.0
@@ -25,6 +28,11 @@ MIN_SURVEY_AGE_S, MAX_SURVEY_AGE_S = 4.0, 60.0
 # Work is spaced out to take about this share of a core.
 CPU_SHARE = 0.01
 CHANGE_BYTES = 512 << 10
+SHARED_AGE_S = 15.0
+# From this many processes on, a family is a server with workers, not one that takes a snapshot.
+MIN_SERVER_FAMILY = 3
+
+_NONE = ranges.from_pairs([])
 
 Kin = tuple[int, int]
 """The number of processes that may share pages by a fork, and a hash of their pids."""
@@ -40,6 +48,7 @@ class TrackedProcess:
     mapped_bytes: int = 0
     used_bytes: int = 0
     kin: Kin = (0, 0)
+    claimed_blocks: int = 0
 
 
 @dataclass(frozen=True)
@@ -50,11 +59,20 @@ class TargetProcesses:
     own_cgroups: frozenset[Path] = frozenset()
     """The cgroups that hold nothing but this target, so that their figures are its own."""
     problem: str | None = None
+    families: Mapping[int, forked.ForkedMemory] = field(default_factory=dict)
+    files: Mapping[FileId, shared.SharedMemory] = field(default_factory=dict)
+    files_due_s: float = 0.0
+    """When those are surveyed again."""
 
     @cached_property
     def objects(self) -> dict[int, MemoryObject]:
-        """Its memory, by the pid that maps it."""
-        return {pid: each.memory for pid, each in self.tracked.items()}
+        """Its memory, by address space."""
+        found: dict[int, MemoryObject] = {pid: each.memory for pid, each in self.tracked.items()}
+        return found | {one.space: one for one in (*self.families.values(), *self.files.values())}
+
+    @cached_property
+    def processes(self) -> list[Process]:
+        return [each.memory.process for each in self.tracked.values()]
 
     @cached_property
     def cgroups(self) -> frozenset[Path]:
@@ -63,9 +81,9 @@ class TargetProcesses:
     def among(self, objects: Mapping[int, MemoryObject]) -> dict[int, MemoryObject]:
         """The latest word on those of `objects` that still belong to the target."""
         return {
-            pid: self.objects[pid]
-            for pid, old in objects.items()
-            if pid in self.objects and self.objects[pid].process is old.process
+            space: self.objects[space]
+            for space, old in objects.items()
+            if space in self.objects and self.objects[space].process is old.process
         }
 
 
@@ -114,13 +132,14 @@ class ProcessScanner:
             key = _key(target)
             old = self._known.get(key)
             # A pidfd lasts through an exec, so this keeps a process that has become another.
-            living = [m.process for m in old.objects.values()] if old else []
+            living = list(old.processes) if old else []
             if target.kind == "pid":
                 living += [roots[target.name]] if target.name in roots else []
                 pids = host.with_descendants(p.pid for p in living if not p.exited())
             else:
                 pids = host.matching(target)
-            known[key] = _track(pids - taken, old, MAX_PROCESSES + 1 - len(taken))
+            found = _track(pids - taken, old, MAX_PROCESSES + 1 - len(taken), host.pids)
+            known[key] = _with_shared(found, old or TargetProcesses(), host, pids - taken)
             if old is None and not pids and target.kind != "pid":
                 say(f"no process matches {target.kind} {target.match} yet", target.name)
             taken.update(known[key].tracked)
@@ -131,7 +150,10 @@ def _key(target: TargetConfig) -> tuple[str, Kind, str]:
     return target.name, target.kind, target.match
 
 
-def _track(pids: set[int], old: TargetProcesses | None, most: int) -> TargetProcesses:
+def _track(
+    pids: set[int], old: TargetProcesses | None, most: int, listed: Set[int]
+) -> TargetProcesses:
+    """A process that began after the host's were `listed` is judged in the next round."""
     tracked, problem, known = {}, None, old.tracked if old else {}
     if len(pids) > most:
         problem = f"only {most} of its {len(pids)} processes are followed"
@@ -143,21 +165,38 @@ def _track(pids: set[int], old: TargetProcesses | None, most: int) -> TargetProc
         process = known[pid].memory.process if pid in known else None
         try:
             if process and process.alive():
-                tracked[pid] = _surveyed(known[pid], kin[process.identity[2]])
+                family = old.families.get(process.identity[2]) if old else None
+                claimed = family.survey.pieces if family else _NONE
+                tracked[pid] = _surveyed(known[pid], kin[process.identity[2]], claimed)
             elif process and process.exited():
                 continue  # If the pid is in use again, the next round judges its new owner.
             else:
                 # A newcomer waits a round, which spares the grid from short-lived processes.
                 new = TrackedProcess(_placed(PrivateMemory(process := Process(pid))))
-                tracked[pid] = new if old else _surveyed(new, (1, hash(frozenset([pid]))))
+                tracked[pid] = new if old else _surveyed(new, (1, hash(frozenset([pid]))), _NONE)
         except ProcessLookupError:
             if process and not process.exited() and pid in known:  # In the middle of an exec.
                 tracked[pid] = TrackedProcess(PrivateMemory(process, known[pid].memory.cgroup))
         except OSError as error:
             problem = f"process {pid} can't be read: {error.strerror}"
-    groups = {each.memory.cgroup for each in tracked.values()} - {cgroups.ROOT}
-    own_cgroups = frozenset(each for each in groups if cgroups.members(each) <= pids)
+    groups = {each.memory.cgroup for each in tracked.values()}
+    groups = {*groups, *map(cgroups.charged, groups)} - {cgroups.ROOT}
+    own_cgroups = frozenset(each for each in groups if cgroups.members(each) & listed <= pids)
     return TargetProcesses(tracked, own_cgroups, problem)
+
+
+def _with_shared(
+    found: TargetProcesses, old: TargetProcesses, host: Host, pids: Set[int]
+) -> TargetProcesses:
+    """With what its processes share."""
+    memories, began_s = [each.memory for each in found.tracked.values()], time.thread_time()
+    outside = cache(lambda: shmem.mapped_by(host.pids - pids - {os.getpid()}))
+    due_s, again = old.files_due_s, time.monotonic() >= old.files_due_s
+    files = shared.find(memories, old.files, lambda file: file in outside(), again=again)
+    if again:
+        due_s = time.monotonic() + max(SHARED_AGE_S, (time.thread_time() - began_s) / CPU_SHARE)
+    families = forked.find(memories, old.families)
+    return replace(found, families=families, files=files, files_due_s=due_s)
 
 
 def _hold_reason(process: Process, cgroup: Path | None) -> str | None:
@@ -178,7 +217,7 @@ def _placed(memory: PrivateMemory) -> PrivateMemory:
     return memory if same else replace(memory, cgroup=cgroup, hold_reason=reason)
 
 
-def _surveyed(old: TrackedProcess, kin: Kin) -> TrackedProcess:
+def _surveyed(old: TrackedProcess, kin: Kin, claimed: Ints) -> TrackedProcess:
     """The same process, surveyed again if that is due."""
     process, now_s = old.memory.process, time.monotonic()
     age_s, rest_s = now_s - old.surveyed_s, old.survey_cost_s / CPU_SHARE
@@ -189,9 +228,11 @@ def _surveyed(old: TrackedProcess, kin: Kin) -> TrackedProcess:
     mapped_bytes, used_bytes = process.activity().mapped_bytes, sum(process.usage())
     change_bytes = abs(mapped_bytes - old.mapped_bytes) + abs(used_bytes - old.used_bytes)
     # A fork or an exit changes what a whole family shares, so the family shares the CPU for it.
-    changed = change_bytes >= CHANGE_BYTES or (kin != old.kin and age_s >= kin[0] * rest_s)
+    regrouped = kin != old.kin or len(claimed) != old.claimed_blocks
+    changed = change_bytes >= CHANGE_BYTES or (regrouped and age_s >= kin[0] * rest_s)
     if not changed and age_s < max(MAX_SURVEY_AGE_S, 10 * rest_s):
         return old
-    memory = replace(old.memory, survey=survey(process, old.memory.survey.extents))
+    known = old.memory.survey.extents if kin[0] < MIN_SERVER_FAMILY else _NONE
+    memory = replace(old.memory, survey=survey(process, known, claimed))
     cost_s = time.thread_time() - began_s
-    return TrackedProcess(memory, now_s, cost_s, mapped_bytes, used_bytes, kin)
+    return TrackedProcess(memory, now_s, cost_s, mapped_bytes, used_bytes, kin, len(claimed))

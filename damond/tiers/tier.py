@@ -1,6 +1,6 @@
 """The seam for keeping pages outside RAM."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -21,6 +21,14 @@ class Capacity(NamedTuple):
     """Why nothing may be."""
 
 
+class Reclaimed(NamedTuple):
+    moved_bytes: int
+    astray_bytes: int
+    """What went elsewhere, such as to a disk."""
+    exhausted: bool
+    """Whether the kernel found too little that it would take."""
+
+
 class Tier(Protocol):
     """`pages` are ascending addresses. What a return costs is measured, as the target's stalls."""
 
@@ -35,6 +43,12 @@ class Tier(Protocol):
 
     def send(self, owner: MemoryObject, pages: Ints) -> tuple[int, bool]:
         """Move out resident pages of a block. Returns the bytes, and whether it suits the tier."""
+
+    def reclaim_hold_reason(self, stat: Mapping[str, int]) -> str | None:
+        """Why the kernel's reclaim would miss the tier, for a cgroup with this memory.stat."""
+
+    def reclaim(self, cgroup: Path, size_bytes: int) -> Reclaimed:
+        """Have the kernel move in a cgroup's coldest pages, until some miss the tier."""
 
     def fetch(self, owner: MemoryObject, pages: Ints, witnesses: Ints) -> None:
         """Bring pages back. The witnesses must go on reading as far until their owner uses them."""

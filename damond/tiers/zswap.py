@@ -5,7 +5,8 @@ finds that out, so the data is never looked at.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from damond.kernel import cgroups, files, moves, pagemap, ranges, swap
 from damond.kernel.files import PAGE_BYTES
 from damond.kernel.memory import Memory
 from damond.memory.objects import MemoryObject
-from damond.tiers.tier import Capacity
+from damond.tiers.tier import Capacity, Reclaimed
 from damond.units import format_size
 from damond_policy.arrays import Ints
 
@@ -28,6 +29,8 @@ SAMPLE_PAGES = (1, 8, 32)
 """The sample grows in these steps, while all of it compresses."""
 # A pool that grows by what it is given, to within this, holds it uncompressed.
 _AS_IS_TOLERANCE = 0.1
+# The kernel's reclaim can't be given a sample, so this bounds what it sends to disk at once.
+_RECLAIM_BYTES = 256 << 10
 
 
 class Zswap:
@@ -82,13 +85,13 @@ class Zswap:
     def send(self, owner: MemoryObject, pages: Ints) -> tuple[int, bool]:
         span = ranges.from_pairs([(pages[0], pages[-1] + PAGE_BYTES)])
         index, order = (pages - pages[0]) // PAGE_BYTES, self._rng.permutation(len(pages))
-        moved_bytes, outs, pool_bytes, as_is = 0, swap.SwapOuts.read(), swap.pool_bytes(), True
+        moved_bytes, outs, pool_bytes, as_is = 0, swap.SwapTotals.read(), swap.pool_bytes(), True
         for count in (*(n for n in SAMPLE_PAGES if n < len(pages)), len(pages)):
-            moves.page_out(owner.process, pages[np.sort(order[:count])])
+            owner.page_out(pages[np.sort(order[:count])])
             left = pages[pagemap.swapped(owner.page_flags(span))[index]]
             step_bytes, moved_bytes = len(left) * PAGE_BYTES - moved_bytes, len(left) * PAGE_BYTES
             # Other reclaim raises both totals, so it takes both to show that ours went to the disk.
-            before, outs = outs, swap.SwapOuts.read()
+            before, outs = outs, swap.SwapTotals.read()
             to_disk = outs.disk_bytes > before.disk_bytes
             to_disk &= outs.zswap_bytes - before.zswap_bytes < step_bytes
             growth_bytes = swap.pool_bytes() - pool_bytes if as_is else 0
@@ -97,15 +100,33 @@ class Zswap:
                 return moved_bytes, False
             if to_disk or (as_is and moved_bytes and count == SAMPLE_PAGES[-1]):
                 # The sample is still in RAM, where it may as well be of use.
-                moves.touch(owner.process, left)
+                owner.bring_back(left, left[:0])
                 return 0, False
         return moved_bytes, True
 
+    def reclaim_hold_reason(self, stat: Mapping[str, int]) -> str | None:
+        if stat.get("anon_thp") and not _stores_huge_pages() and swap.takes_whole_huge_pages():
+            return (
+                "this kernel would write its huge pages past zswap to the swap device. "
+                "Use a swap file, or Linux 6.13 or later"
+            )
+        return None
+
+    def reclaim(self, cgroup: Path, size_bytes: int) -> Reclaimed:
+        moved_bytes, totals = 0, swap.SwapTotals.read()
+        for _ in range(parts := -(-size_bytes // _RECLAIM_BYTES)):
+            enough = moves.reclaim(cgroup, part_bytes := size_bytes // parts)
+            before, totals = totals, swap.SwapTotals.read()
+            stored_bytes = totals.zswap_bytes - before.zswap_bytes
+            disk_bytes = (totals.disk_bytes - before.disk_bytes) * (stored_bytes < part_bytes)
+            # The totals are the host's, and the kernel may take up to twice what it is asked for.
+            moved_bytes += min(stored_bytes, 2 * part_bytes)
+            if disk_bytes or not enough or moved_bytes >= size_bytes:
+                return Reclaimed(moved_bytes, min(disk_bytes, 2 * part_bytes), not enough)
+        return Reclaimed(moved_bytes, 0, exhausted=False)
+
     def fetch(self, owner: MemoryObject, pages: Ints, witnesses: Ints) -> None:
-        # Debian's 7.3 lets only a debugger read a page that its owner may not.
-        unmapped = np.sort(np.append(witnesses, moves.touch(owner.process, pages)))
-        if len(unmapped) and not owner.process.main_thread_exited():
-            moves.decompress(owner.process, unmapped)
+        owner.bring_back(pages, witnesses)
 
     def is_stranded(self, owner: MemoryObject, pages: Ints) -> bool:
         sample = self._rng.choice(pages, 1)
@@ -115,6 +136,12 @@ class Zswap:
             return True
         moves.page_out(owner.process, sample)
         return False
+
+
+@cache
+def _stores_huge_pages() -> bool:
+    """This count came with that ability, in Linux 6.13."""
+    return any(Path("/sys/kernel/mm/transparent_hugepage").glob("*/stats/zswpout"))
 
 
 def _enabled() -> bool:

@@ -16,6 +16,21 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class Step:
+    """A request that the kernel reclaim whichever pages it finds coldest."""
+
+    size_bytes: int
+    cache_share: float
+    """How much of the idle page cache to take as well, where that is wanted."""
+    pool_bytes: int
+    """The resident memory that is left to the kernel."""
+    range_price: float
+    kernel_price: float
+    """Of what each way has paged out, the share that comes back unasked in a second."""
+    why: str
+
+
+@dataclass(frozen=True)
 class Choice:
     """The moves of one tick, as ascending indices into the cells."""
 
@@ -24,7 +39,7 @@ class Choice:
     protect: Ints
     """Cells whose protection begins now. They need no move."""
     refresh: Ints
-    """Resident cells to touch, because memory is short and they are predicted hot."""
+    """Resident cells to touch, because the kernel is reclaiming and they are predicted hot."""
     short_of_room: Bools
     """Per cell: whether it is under a memory limit that leaves too little room."""
     held_bytes: float
@@ -46,3 +61,4 @@ class Plan(Choice):
     by_idle_age: bool = False
     """Whether idle age decided, because the model is doing worse than it."""
     notices: tuple[Notice, ...] = ()
+    step: Step | None = None

@@ -42,8 +42,8 @@ class Source:
 
 def processes(*pids):
     survey = Survey(ranges.from_pairs([(MIB, 3 * MIB)]), np.array([MIB]))
-    process = SimpleNamespace(alive=lambda: True)
-    return TargetProcesses({p: TrackedProcess(PrivateMemory(process, survey=survey)) for p in pids})
+    found = (SimpleNamespace(pid=pid, alive=lambda: True) for pid in pids)
+    return TargetProcesses({p.pid: TrackedProcess(PrivateMemory(p, survey=survey)) for p in found})
 
 
 @pytest.fixture

@@ -43,6 +43,8 @@ def test_a_saved_history_is_there_to_guide_the_first_layout(tmp_path):
     folder.close()
     config = TargetConfig("db", "process", "db", Settings(), None, dry_run=False)
     services = SimpleNamespace(
-        folder=folder, **dict.fromkeys(["mover", "delays", "sample_s", "controls", "journal"])
+        folder=folder,
+        mover=SimpleNamespace(tier=None),
+        **dict.fromkeys(["delays", "sample_s", "controls", "journal"]),
     )
     assert len(Target(config, scenes.model(), services).engine.history.cells) == 7

@@ -25,7 +25,7 @@ PAGES, NONE = MIB // PAGE_BYTES, np.empty(0, int)
 class World:
     """Both the tier and the object."""
 
-    process, cgroup, hold_reason = SimpleNamespace(pid=7), cgroups.ROOT, None
+    space, process, cgroup, hold_reason = 7, None, cgroups.ROOT, None
     survey = SimpleNamespace(extents=ranges.from_pairs([(0, 16 * MIB)]))
     limit_bytes, refused, stuck = math.inf, (), False
 
@@ -71,11 +71,11 @@ def world(monkeypatch):
     return World()
 
 
-def test_a_pageout_leaves_what_is_spared_shared_refused_or_outside_the_survey(world):
+def test_a_pageout_leaves_what_is_shared_refused_or_outside_the_survey(world):
     world.flags[1], world.refused = PRESENT, [3]
-    move = world.move("pageout", mib=18, skip=np.array([0]), avoid=np.array([2]))
+    move = world.move("pageout", mib=18, avoid=np.array([2]))
     far_pages = (world.flags == SWAPPED).reshape(-1, PAGES).sum(axis=1).tolist()
-    assert far_pages == [PAGES - 2, PAGES, 0, 0, *[PAGES] * 12, 0, 0, 0, 0]
+    assert far_pages == [PAGES - 1, PAGES, 0, 0, *[PAGES] * 12, 0, 0, 0, 0]
     assert (move.moved_bytes, move.incompressible) == (world.far_bytes(), [3])
 
 
@@ -91,7 +91,7 @@ def test_a_hold_that_arises_during_a_move_stops_it_at_the_next_step(world):
 
 def test_a_restore_finds_memory_outside_the_cells_and_says_what_is_left(world):
     world.flags[18 * PAGES :], world.stuck = SWAPPED, True
-    assert world.move("restore", mib=0).error == "4.0 KiB of process 7 is still in swap"
+    assert world.move("restore", mib=0).error == "4.0 KiB of pid 7 is still in swap"
     world.stuck = False
     assert (world.move("restore", mib=0).error, world.far_bytes()) == (None, 0)
 

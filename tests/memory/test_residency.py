@@ -5,10 +5,9 @@ import pytest
 
 from damond.kernel.files import PAGE_BYTES
 from damond.kernel.pagemap import EXCLUSIVE, PRESENT, SWAPPED
-from damond.memory.mover import Move
+from damond.memory.mover import OUTWARD, Move
 from damond.memory.probes import PROBE_PAGES, Probes
 from damond.memory.residency import Residency
-from damond.memory.sparing import AGEING_STEP_S, LONE_STEPS
 from damond_policy.cells import Cells
 
 HERE = PRESENT | EXCLUSIVE
@@ -30,16 +29,14 @@ class Cell:
             self.residency.absorb(FIRST, self.pages[None], self.now_s)
         return self.residency.close_tick(np.array([count], np.float32), self.now_s)
 
-    def move(self, kind, works=True):
+    def move(self, kind, pages=range(PROBE_PAGES)):
         """Returns the pages that it was told to skip."""
         skip = self.residency.begin(kind, FIRST) // PAGE_BYTES
         move = Move(kind, None, self.cells, None, skip, None, None, deque(), 0.0)
         move.before, move.began_s = self.pages[None].copy(), self.now_s + 0.1
-        if works:
-            self.pages[np.setdiff1d(range(PROBE_PAGES), skip)] = (
-                SWAPPED if kind == "pageout" else HERE
-            )
-            move.moved_bytes = (PROBE_PAGES - len(skip)) * PAGE_BYTES
+        moved = np.setdiff1d(pages, skip)
+        self.pages[moved] = SWAPPED if kind in OUTWARD else HERE
+        move.moved_bytes = len(moved) * PAGE_BYTES
         move.after, move.ended_s = self.pages[None].copy(), self.now_s + 0.11
         self.residency.finish(move)
         return skip.tolist()
@@ -104,29 +101,20 @@ def test_freed_pages_have_not_come_back():
     assert (reading.accesses, reading.returned_share, reading.far_share) == (0, 0, 0)
 
 
-def test_pages_that_came_back_alone_are_spared_for_a_while():
-    cell = Cell(SWAPPED)
-    cell.pages[[3, 9]] = HERE
-    cell.tick()
-    assert cell.move("pageout") == [3, 9]
-    for _ in range(LONE_STEPS):
-        cell.tick(step_s=AGEING_STEP_S)
-    assert cell.move("pageout") == []
-
-
-def test_the_leading_edge_of_a_burst_is_not_spared():
-    cell = Cell(SWAPPED)
-    for reached in (20, PROBE_PAGES):
-        cell.pages[:reached] = HERE
-        cell.tick()
-    assert cell.move("pageout") == []
-
-
-def test_pages_that_would_not_leave_are_neither_near_nor_far():
-    cell = Cell(HERE)
-    cell.move("pageout", works=False)
+def test_a_mark_shows_a_use_that_no_view_saw_and_is_no_refault():
+    cell, wanted = Cell(HERE), np.array([True])
+    assert cell.residency.to_mark(wanted, cell.now_s).tolist() == [0]
+    cell.move("mark", pages=[128])
+    assert (cell.tick().accesses, len(cell.residency.to_mark(wanted, 1000))) == (0, 0)
+    cell.pages[:] = HERE
     reading = cell.tick()
-    assert (reading.near_share, reading.far_share) == (0, 0)
+    assert (reading.accesses, reading.returned_share, reading.far_share) == (1, 0, 0)
+
+
+def test_a_cell_that_keeps_losing_its_mark_gets_few():
+    residency = Cell(HERE).residency
+    marks = [len(residency.to_mark(np.array([True]), now_s)) for now_s in range(100, 1900)]
+    assert 6 < sum(marks) < 20
 
 
 def test_a_queued_move_counts_as_done():

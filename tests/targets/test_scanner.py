@@ -19,5 +19,5 @@ def test_a_target_that_matches_nothing_is_named_once(capsys):
 
 def test_a_newcomer_is_in_its_cgroup_before_it_is_surveyed(monkeypatch):
     monkeypatch.setattr(scanner.cgroups, "of", lambda _: scanner.cgroups.ROOT / "app")
-    (new,) = scanner._track({os.getpid()}, scanner.TargetProcesses(), 9).objects.values()
+    (new,) = scanner._track({os.getpid()}, scanner.TargetProcesses(), 9, set()).objects.values()
     assert (new.cgroup.name, new.survey.size_bytes) == ("app", 0)

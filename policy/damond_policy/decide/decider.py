@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond_policy.arrays import Bools, Floats, Ints, where
+from damond_policy.decide.ageing import Split
 from damond_policy.observation import MIN_BURST, Feedback
 from damond_policy.plan import Choice
 from damond_policy.predict.history import History
@@ -90,7 +91,7 @@ class Decider(Stateful):
     rate_limited = saved("rate_limited", False)
 
     def decide(
-        self, scores: Prediction, tier: Feedback, limits: Limits, settings: Settings
+        self, scores: Prediction, tier: Feedback, limits: Limits, split: Split, settings: Settings
     ) -> Choice:
         """Prefetches come first, and pageouts get what is left of the move rate."""
         history = scores.history
@@ -101,14 +102,19 @@ class Decider(Stateful):
         self.credit_bytes = min(self.credit_bytes + tick_bytes, tick_bytes)
 
         far_bytes, near_bytes = tier.far_share * size_bytes, tier.near_share * size_bytes
-        prefetch, hot_far = self._prefetch(tier, far_bytes, scores, limits, settings)
+        wanted_bytes = np.where(split.aged, 0, far_bytes)
+        prefetch, hot_far = self._prefetch(tier, wanted_bytes, scores, limits, settings)
         self.credit_bytes -= float(far_bytes[prefetch].sum())
         self.out[prefetch] = False
 
-        movable = self._movable(history, tier, settings)
+        movable = self._movable(history, tier, split, settings)
         wait_s = movable * np.maximum(limits.owing_s, limits.waiting_s)
-        cold = where(movable & (wait_s == 0) & (scores.risk < limits.threshold))
+        cold = where(movable & ~split.kernels & (wait_s == 0) & (scores.risk < limits.threshold))
         pageout = _within_goal(cold, near_bytes, scores, limits)
+        if split.batch_bytes < math.inf:
+            untimed = pageout[~scores.timed[pageout]]
+            waiting = untimed[len(_leading(untimed, near_bytes, split.batch_bytes)) :]
+            pageout = pageout[~np.isin(pageout, waiting)]
         short = np.zeros(len(size_bytes), bool)
         for room in tier.rooms:
             hot_bytes = far_bytes[hot_far] @ room.holds(history.cells.space[hot_far])
@@ -122,16 +128,18 @@ class Decider(Stateful):
         self.credit_bytes -= float(near_bytes[pageout].sum())
         self.out[pageout], self.paged_out_s[pageout], self.returned_share[pageout] = True, now_s, 0
 
-        kept = (scores.chance >= HOT) & tier.resident & ~self.out
+        kept = (scores.chance >= HOT) & tier.resident & ~self.out & ~split.aged
         protect = where(kept & ~self.protected & (history.idle_s >= settings.horizon_s))
         # It lasts until the cell is used or leaves, so a wavering score isn't logged again.
         self.protected &= ~(history.active | self.out)
         self.protected[protect] = self.protected[prefetch] = True
 
         refresh: Ints = protect[:0]
-        if short.any():
-            ageing = (history.idle_s >= _REFRESH_S) & (now_s - self.refreshed_s >= _REFRESH_S)
-            refresh = _leading(where(kept & ageing & short), near_bytes, tick_bytes)
+        if split.stepping or short.any():
+            age_s = np.minimum(history.idle_s, now_s - self.refreshed_s)
+            exposed = short & (age_s >= _REFRESH_S)
+            exposed |= split.stepping & scores.timed & (age_s >= settings.horizon_s)
+            refresh = _leading(where(kept & exposed), near_bytes, tick_bytes)
             self.refreshed_s[refresh] = now_s
         # What is likely to be used soon would stay in any case.
         wait_s *= scores.risk < limits.prefetch_threshold / HYSTERESIS
@@ -180,14 +188,16 @@ class Decider(Stateful):
         self.held_until_s[cells] = history.time_s + lead_s + history.tick_s
         return cells, hot_far
 
-    def _movable(self, history: History, tier: Feedback, settings: Settings) -> Bools:
+    def _movable(self, history: History, tier: Feedback, split: Split, settings: Settings) -> Bools:
         now_s = history.time_s
+        # What has trickled back into a dear cell is in use.
+        top_up = (self.paged_out_s <= now_s - _TOP_UP_S) & ~split.dear
         movable: Bools = (
             (tier.near_share > _MIN_NEAR_SHARE)
             & (history.watched_s >= settings.warmup_s)
             & (history.idle_s > 0)
             & (self.held_until_s <= now_s)
-            & (~self.out | (self.paged_out_s <= now_s - _TOP_UP_S))
+            & (~self.out | top_up)
             & tier.may_page_out
         )
         return movable

@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from damond_policy.arrays import Floats
+from damond_policy.decide.ageing import Ageing, Split
 from damond_policy.decide.decider import Decider, Limits, prefetch_threshold
 from damond_policy.decide.save_goal import SaveGoal
 from damond_policy.decide.simulated_tier import SimulatedTier
-from damond_policy.decide.stall_budget import LOOSEST, StallBudget
+from damond_policy.decide.stall_budget import BLAMELESS, LOOSEST, StallBudget
 from damond_policy.observation import Feedback
-from damond_policy.plan import Notice, Plan
+from damond_policy.plan import Notice, Plan, Step
 from damond_policy.predict.predictor import Prediction
 from damond_policy.settings import Settings
 from damond_policy.stateful import Stateful, saved
@@ -26,6 +27,7 @@ class Planner(Stateful):
     stall_budget = saved("stall_budget", StallBudget())
     save_goal = saved("save_goal", SaveGoal())
     decider = saved("decider", Decider())
+    ageing = saved("ageing", Ageing())
     blind = saved("blind", False)
 
     def step(self, prediction: Prediction, settings: Settings) -> Plan:
@@ -36,13 +38,22 @@ class Planner(Stateful):
         tier = observation.feedback or self.simulated_tier.observe(observation, settings)
         sight_notice = self._check_sight(prediction.history.watched_share)
         if self.blind:
-            tier = replace(tier, may_page_out=False)
+            tier = replace(tier, may_page_out=False, reclaim=tier.reclaim._replace(allowed=False))
+        # A simulated tier has no single pages for the kernel to age.
+        split = self._split(prediction, tier, settings) if observation.feedback else Split()
         notice = None
         if settings.save_share is None:
             limits, notice = self._within_budget(prediction, tier, settings)
         else:
             limits = self._toward_goal(prediction, tier, settings.save_share, settings.warmup_s)
-        choice = self.decider.decide(prediction, tier, limits, settings)
+            if split.stepping:
+                # The kernel fills the goal, which mustn't keep what has a rhythm from leaving.
+                limits = Limits(
+                    np.maximum(limits.threshold, BLAMELESS * prediction.timed),
+                    max(limits.prefetch_threshold, prefetch_threshold(LOOSEST)),
+                    limits.lasting_bytes,
+                )
+        choice = self.decider.decide(prediction, tier, limits, split, settings)
         self.simulated_tier.move(choice.pageout, choice.prefetch)
         return Plan(
             **vars(choice),
@@ -53,7 +64,28 @@ class Planner(Stateful):
             p_hot=prediction.p_hot,
             by_idle_age=prediction.p_within is None,
             notices=tuple(filter(None, (prediction.notice, sight_notice, notice))),
+            step=self._step(prediction, tier, split, settings) if observation.feedback else None,
         )
+
+    def _split(self, prediction: Prediction, tier: Feedback, settings: Settings) -> Split:
+        history, decider = prediction.history, self.decider
+        out_for_s = np.where(decider.out, history.time_s - decider.paged_out_s, np.inf)
+        all_back_s = settings.refault_cost_s(history.cells.size_bytes.sum() + 1)
+        budget_price = settings.stall_share / (all_back_s * self.stall_budget.dearness)
+        return self.ageing.split(prediction, tier, out_for_s, budget_price)
+
+    def _step(
+        self, prediction: Prediction, tier: Feedback, split: Split, settings: Settings
+    ) -> Step | None:
+        decider, untimed = self.decider, ~prediction.timed
+        # A cell is backed off if it came straight back, or never left.
+        wanted = split.dear | (decider.backoff_s >= settings.horizon_s)
+        if settings.save_share is None:
+            wanted = (wanted | untimed) & (self.stall_budget.owed_s == 0)
+        elif self.save_goal.falls_short:
+            wanted |= untimed
+        ranges = decider.out & ~split.dear
+        return self.ageing.step(prediction, tier, ranges, wanted & ~ranges, settings)
 
     def _check_sight(self, watched_share: float) -> Notice | None:
         """With most ticks missed, bursts go unseen and prefetches come late."""
@@ -91,7 +123,8 @@ class Planner(Stateful):
         goal, history = self.save_goal, prediction.history
         elapsed_s, size_bytes = prediction.observation.covered_s, history.cells.size_bytes
         used_bytes: Floats = (tier.near_share + tier.far_share) * size_bytes
-        total_bytes, far_bytes = float(used_bytes.sum()), float((tier.far_share * size_bytes).sum())
+        far_bytes = float((tier.far_share * size_bytes).sum()) + tier.reclaim.far_bytes
+        total_bytes = float(used_bytes.sum()) + tier.reclaim.near_bytes + tier.reclaim.far_bytes
         goal.update(prediction, used_bytes)
         warm = total_bytes and history.watched_s.max() > warmup_s + elapsed_s
         if warm and np.any(tier.may_page_out) and not self.decider.rate_limited:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond_policy.arrays import Ints
-from damond_policy.plan import Plan
+from damond_policy.plan import Plan, Step
 from damond_policy.predict.features import COLUMN, FEATURES, NAMES
 from damond_policy.predict.model import Model
 from damond_policy.predict.rhythm import NEVER_S
@@ -78,6 +78,19 @@ def explain(plan: Plan, model: Model) -> list[Decision]:
             )
         )
     return decisions
+
+
+def explain_step(step: Step, size_bytes: int, *, page_cache: bool) -> str:
+    """The reason for asking the kernel for a part of a step."""
+    if page_cache:
+        return f"asked the kernel for {_size(size_bytes)} of idle page cache: stalls leave room"
+    prices = f"of what it takes, {step.kernel_price * 60:.1%} returns in a minute"
+    if step.range_price:
+        prices += f", against {step.range_price * 60:.1%} of whole ranges"
+    return (
+        f"asked the kernel for the coldest {_size(size_bytes)}: "
+        f"{_size(step.pool_bytes)} in RAM can't be predicted, and {step.why}; {prices}"
+    )
 
 
 def _size(size_bytes: int) -> str:

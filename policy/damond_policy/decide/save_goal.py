@@ -14,6 +14,7 @@ _BINS, _BINS_PER_E = 640, 40
 _LEAST_RISK = math.exp(-_BINS / _BINS_PER_E)
 _RISK_MEMORY_S, _YOUTH = 300.0, 4
 _REPAY_BY_THRESHOLD_S, _REPAY_BY_CEILING_S = 80.0, 20.0
+_SHORT_S = 16.0
 _MAX_SAVE_THRESHOLD = 0.35
 """Past this, refaults soar and little more is saved, so a higher goal is left unmet."""
 
@@ -29,6 +30,11 @@ class SaveGoal(Stateful):
     risk_bytes = saved("risk_bytes", np.zeros(_BINS))
     debt_s = saved("debt_s", 0.0)
     far_from = per_cell("far_from", 1, np.float64)
+
+    @property
+    def falls_short(self) -> bool:
+        """Whether the goal has been missed by more than a rhythm's ups and downs."""
+        return self.debt_s > _SHORT_S
 
     def update(self, prediction: Prediction, size_bytes: Floats) -> None:
         """Note the lowest threshold at which each cell, of `size_bytes` in use, would be far."""

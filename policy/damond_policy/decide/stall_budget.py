@@ -8,7 +8,7 @@ from damond_policy.arrays import Bools, Floats, where
 from damond_policy.observation import Feedback
 from damond_policy.predict.features import COLUMN
 from damond_policy.predict.predictor import Prediction
-from damond_policy.predict.rhythm import ESTABLISHED, LONG_AGO_S, NEVER_S
+from damond_policy.predict.rhythm import LONG_AGO_S
 from damond_policy.settings import Settings
 from damond_policy.stateful import Stateful, per_cell, saved
 
@@ -89,13 +89,13 @@ class StallBudget(Stateful):
         if not self.spent:
             return 0.0
         wait_s = _OLDER * self.stalled_age_s - prediction.history.idle_s
-        waiting: Floats = wait_s.clip(0, -self.credit_s / share) * ~_timed(prediction)
+        waiting: Floats = wait_s.clip(0, -self.credit_s / share) * ~prediction.timed
         return waiting
 
     def threshold(self, prediction: Prediction, share: float) -> Floats:
         """The risk below which each cell is paged out."""
         level = max(self.credit_s, 0) / (share * _MAX_CREDIT_S)
-        blameless: Bools = _timed(prediction) | (prediction.history.burst_s == LONG_AGO_S)
+        blameless: Bools = prediction.timed | (prediction.history.burst_s == LONG_AGO_S)
         threshold = STRICTEST * math.pow(LOOSEST / STRICTEST, level)
         return np.where(blameless, max(threshold, BLAMELESS), threshold)
 
@@ -109,7 +109,7 @@ class StallBudget(Stateful):
         sure = owing_s <= np.exp(rows[:, COLUMN["rhythm_evidence"]]) * rows[:, COLUMN["period"]]
         strays = history.rhythms.stray_count.reshape(2, -1).min(axis=0)
         rare = (strays - 1) * owing_s <= history.watched_s
-        foreseen: Bools = _timed(prediction) & sure & rare
+        foreseen: Bools = prediction.timed & sure & rare
         return foreseen
 
     def _renew(
@@ -153,9 +153,3 @@ class StallBudget(Stateful):
             self.credit_s -= stall_s
             recent = where(self.refaulted_s > now_s - _EVENT_S)
             self.owed_s[recent] = self.owed_s[recent].clip(min=-self.credit_s)
-
-
-def _timed(prediction: Prediction) -> Bools:
-    established = prediction.features[:, COLUMN["rhythm_evidence"]] >= ESTABLISHED
-    timed: Bools = established & (prediction.return_s < NEVER_S)
-    return timed

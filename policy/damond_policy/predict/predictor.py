@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from damond_policy.arrays import Floats, Ints
+from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.observation import Observation
 from damond_policy.plan import Notice
 from damond_policy.predict.features import COLUMN, Features
 from damond_policy.predict.health import SelfCheck
 from damond_policy.predict.history import History
 from damond_policy.predict.model import Model
-from damond_policy.predict.rhythm import NEVER_S
+from damond_policy.predict.rhythm import ESTABLISHED, NEVER_S
 from damond_policy.settings import MAX_HORIZON_S
 from damond_policy.stateful import Stateful, saved
 
@@ -40,6 +41,13 @@ class Prediction:
     p_within: Callable[[float, Ints], Floats] | None
     """The chance of an access within a given time, for some cells. None while idle age decides."""
     notice: Notice | None
+
+    @cached_property
+    def timed(self) -> Bools:
+        """Whether an established rhythm says when each cell is next used."""
+        established = self.features[:, COLUMN["rhythm_evidence"]] >= ESTABLISHED
+        timed: Bools = established & (self.return_s < NEVER_S)
+        return timed
 
 
 class Predictor(Stateful):

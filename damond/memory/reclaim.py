@@ -1,0 +1,110 @@
+"""Where the kernel's reclaim may serve a target. It takes from a whole cgroup."""
+
+import errno
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from damond.kernel import cgroups, moves
+from damond.memory.incompressible import FIRST_RETRY_S
+from damond.memory.mover import ASTRAY, NOTHING_IDLE, Asking, Request
+from damond.targets.scanner import TargetProcesses
+from damond.tiers.tier import Tier
+from damond_policy.decide.ageing import STEP_EVERY_S
+from damond_policy.plan import Step
+
+# Up to this much, and this share of what it takes, may reach the disk.
+ASTRAY_BYTES, ASTRAY_SHARE = 64 << 10, 0.01
+# The kernel's counts and ours may differ by this much, and this share.
+SLACK_BYTES, SLACK_SHARE = 2 << 20, 0.05
+REST_S = 30.0
+MIN_CACHE_STEP_BYTES = 128 << 10
+
+
+@dataclass
+class _Record:
+    """How a cgroup's steps have gone."""
+
+    moved_bytes: int = 0
+    astray_bytes: int = 0
+    astray_wait_s: float = FIRST_RETRY_S
+    held_until_s: float = 0.0
+    reason: str = ""
+
+
+class KernelReclaim:
+    """One target's. Only the loop's thread uses it."""
+
+    def __init__(self, tier: Tier) -> None:
+        self.usable: dict[Path, Counter[str]] = {}
+        """The cgroups that may be asked, each with its memory.stat."""
+        self.hold_reasons: list[str] = []
+        """Why the others may not."""
+        self._tier, self._records, self._due_s = tier, dict[Path, _Record](), 0.0
+
+    def review(
+        self, found: TargetProcesses, holds: Mapping[int, str], shared_bytes: Mapping[int, float]
+    ) -> None:
+        """`holds` and `shared_bytes`, which are the watched and resident ones, are by space."""
+        if time.monotonic() < self._due_s:
+            return
+        self._due_s = time.monotonic() + STEP_EVERY_S / 2
+        tops = cgroups.topmost({cgroups.charged(each) for each in found.cgroups})
+        self._records = {top: self._records.get(top, _Record()) for top in tops}
+        self.usable, reasons = {}, set[str]()
+        for top, record in self._records.items():
+            inside = [s for s, one in found.objects.items() if one.cgroup.is_relative_to(top)]
+            if top not in found.own_cgroups:
+                reasons.add("its cgroup holds other processes too")
+                continue
+            stat = Counter(cgroups.memory_stat(top))
+            others_bytes = stat["shmem"] - sum(shared_bytes.get(space, 0) for space in inside)
+            if others_bytes > SLACK_BYTES + SLACK_SHARE * stat["shmem"]:
+                reason = "its cgroup holds tmpfs files or shared memory that others may use"
+            else:
+                reason = next(filter(None, map(holds.get, inside)), None)
+                reason = reason or (record.reason if time.monotonic() < record.held_until_s else "")
+                reason = reason or self._tier.reclaim_hold_reason(stat) or _refusal(top)
+            if reason:
+                reasons.add(reason)
+            else:
+                self.usable[top] = stat
+        self.hold_reasons = sorted(reasons)
+
+    def shares(self, step: Step, *, file_cache: bool) -> Iterator[tuple[Asking, Path, int]]:
+        """A step as kinds of move, cgroups and bytes."""
+        sizes = {top: stat["anon"] + stat["shmem"] for top, stat in self.usable.items()}
+        for top, stat in self.usable.items():
+            if size_bytes := step.size_bytes * sizes[top] // max(sum(sizes.values()), 1):
+                yield "reclaim", top, size_bytes
+            cache_bytes = int(stat["inactive_file"] * step.cache_share)
+            if file_cache and cache_bytes >= MIN_CACHE_STEP_BYTES:
+                yield "uncache", top, cache_bytes
+
+    def take_in(self, request: Request) -> None:
+        record = self._records.get(request.cgroup, _Record())
+        if request.kind != "reclaim":
+            return
+        record.moved_bytes += request.moved_bytes
+        record.astray_bytes += request.astray_bytes
+        if record.astray_bytes > ASTRAY_BYTES + ASTRAY_SHARE * record.moved_bytes:
+            wait_s, record.reason = record.astray_wait_s, ASTRAY
+            record.moved_bytes, record.astray_bytes, record.astray_wait_s = 0, 0, 2 * wait_s
+        elif request.error == NOTHING_IDLE:
+            wait_s, record.reason = REST_S, NOTHING_IDLE
+        else:
+            return
+        record.held_until_s, self._due_s = time.monotonic() + wait_s, 0.0
+
+
+def _refusal(cgroup: Path) -> str | None:
+    """A request for nothing shows whether one would be taken."""
+    try:
+        moves.reclaim(cgroup, 0)
+    except OSError as error:
+        if error.errno in (errno.EINVAL, errno.ENOENT):
+            return "it takes Linux 6.11 or later"
+        return f"{cgroup}/memory.reclaim can't be written: {error.strerror}"
+    return None

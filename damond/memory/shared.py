@@ -1,0 +1,153 @@
+"""Shared memory: one object for each file, however many processes map it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from damond import spaces
+from damond.kernel import moves, ranges, shmem
+from damond.kernel.files import PAGE_BYTES
+from damond.kernel.pagemap import Flags
+from damond.kernel.process import Process
+from damond.kernel.shmem import FileId
+from damond.memory.objects import MIN_BLOCK_BYTES, Survey, View, best_views
+from damond.memory.private import PrivateMemory
+from damond_policy.arrays import Ints
+from damond_policy.cells.grid import MIN_CELL_BYTES
+
+MAX_FILES = 256
+_PARTS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class SharedMemory:
+    """A `MemoryObject`, whose addresses are offsets in the file."""
+
+    file: FileId
+    oldest: View
+    views: tuple[View, ...]
+    shared: bool
+    cgroup: Path
+    hold_reason: str | None
+    survey: Survey = field(default_factory=Survey)
+
+    @property
+    def space(self) -> int:
+        return spaces.of_file(*self.file)
+
+    @property
+    def process(self) -> Process:
+        return self.oldest.process
+
+    @contextmanager
+    def _opened(self, *views: View) -> Iterator[shmem.File]:
+        """Through the first of these, or of all, that is still there."""
+        with ExitStack() as stack:
+            for process, start, end, _ in views or (self.oldest, *self.views):
+                try:
+                    file = stack.enter_context(shmem.opened(process, start, end, self.file))
+                except ProcessLookupError:
+                    continue
+                yield file
+                return
+        raise ProcessLookupError
+
+    def page_flags(self, spans: Ints) -> Flags:
+        with self._opened() as file:
+            parts = [file.flags(*span) for span in ranges.joined(spans).tolist()]
+        return np.concatenate([np.empty(0, np.uint8), *parts])
+
+    def far_ranges(self) -> Ints:
+        """The mover looks at each page, so all that is watched will do."""
+        return self.survey.extents
+
+    def far_bytes(self) -> int:
+        if not (spans := self.far_ranges().tolist()):
+            return 0
+        with self._opened() as file:
+            return sum(file.counts(*span)[1] for span in spans) * PAGE_BYTES
+
+    def page_out(self, pages: Ints) -> None:
+        """The kernel lets go only of pages that one process maps, or none.
+
+        So a page stays if it is mapped outside the views, where its uses go unseen.
+        """
+        for view in self.views:
+            with suppress(ProcessLookupError), self._opened(view):
+                moves.page_out(view.process, view.addresses(pages[view.shows(pages, pages + 1)]))
+        with self._opened() as file:
+            file.page_out(pages)
+
+    def touch(self, pages: Ints) -> None:
+        with self._opened() as file:
+            file.mark_used(pages)
+
+    def bring_back(self, pages: Ints, witnesses: Ints) -> None:
+        """The witnesses stay in swap: in the swap cache, each takes a search to find."""
+        with self._opened() as file:
+            file.bring_back(pages)
+
+    def surveyed(self, *, foreign: bool) -> Survey:
+        """If a process outside the target maps it too, all of it is skipped."""
+        with self._opened() as file:
+            blocks, pages = _blocks(file)
+        sizes = pages * float(PAGE_BYTES)
+        if foreign:
+            return Survey(skipped_bytes=Counter(shared=int(sizes.sum())))
+        return Survey(blocks[sizes >= MIN_BLOCK_BYTES], sizes[sizes >= MIN_BLOCK_BYTES])
+
+
+def _blocks(file: shmem.File) -> tuple[Ints, Ints]:
+    """The populated runs and blocks of a file, and how many pages each holds."""
+    found, pending = [], [(0, file.size_bytes)]
+    while pending:
+        start, end = pending.pop()
+        pages = sum(file.counts(start, end))
+        if pages * PAGE_BYTES == end - start or (pages and end - start <= MIN_CELL_BYTES):
+            found.append((start, end, pages))
+        elif pages:
+            step = -((start - end) // (_PARTS * MIN_CELL_BYTES)) * MIN_CELL_BYTES
+            pending += [(first, min(first + step, end)) for first in range(start, end, step)][::-1]
+    table = np.array(found, np.int64).reshape(-1, 3)
+    return table[:, :2], table[:, 2]
+
+
+def find(
+    processes: Iterable[PrivateMemory],
+    old: Mapping[FileId, SharedMemory],
+    foreign: Callable[[FileId], bool],
+    *,
+    again: bool,
+) -> dict[FileId, SharedMemory]:
+    """The files that these processes map. Those that are `old` are surveyed only `again`."""
+    mapped = defaultdict[FileId, list[tuple[PrivateMemory, View, int]]](list)
+    for memory in sorted(processes, key=lambda each: each.process.identity[1::-1]):
+        for one in memory.survey.shared_mappings:
+            view = View(memory.process, one.start, one.end, one.offset)
+            mapped[one.file].append((memory, view, one.resident_bytes))
+    found = {}
+    for file, entries in sorted(mapped.items(), key=lambda item: -_reach(item[1][0][1]))[
+        :MAX_FILES
+    ]:
+        first, oldest, _ = entries[0]
+        if file in old and old[file].oldest == oldest and not again:
+            found[file] = old[file]
+            continue
+        views, several = best_views(each[1:] for each in entries), entries[-1][0] is not first
+        new = SharedMemory(file, oldest, views, several, first.cgroup, first.hold_reason)
+        try:
+            found[file] = replace(new, survey=new.surveyed(foreign=foreign(file)))
+        except ProcessLookupError:
+            continue
+        except OSError:  # A kernel without cachestat, or a missing capability.
+            size_bytes = max(each[2] for each in entries)
+            found[file] = replace(new, survey=Survey(skipped_bytes=Counter(shared=size_bytes)))
+    return found
+
+
+def _reach(view: View) -> int:
+    return view.end - view.start

@@ -1,0 +1,154 @@
+"""Leaving memory that has no rhythm to the kernel, which ages single pages.
+
+A way of paging out has a price: the share of what it took that comes back unasked in a second.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from damond_policy.arrays import Bools, Floats
+from damond_policy.observation import Feedback
+from damond_policy.plan import Step
+from damond_policy.predict.predictor import MOVE_COST, Prediction
+from damond_policy.predict.rhythm import LONG_AGO_S
+from damond_policy.settings import Settings
+from damond_policy.stateful import Stateful, per_cell, saved
+
+TRIAL_S = 60.0
+"""A range's price is taken over this long after it left. By then its warm pages are back."""
+_CELL_FLOOR, _POOLED_FLOOR = 0.05 / TRIAL_S, MOVE_COST / TRIAL_S
+"""Lower prices are negligible, for one cell and for all that have no rhythm."""
+_BURST_EDGE_TICKS = 2.5
+"""Pages that return this close to a burst are part of it."""
+_RANGE_MEMORY_S, _KERNEL_MEMORY_S, _STALL_MEMORY_S, _CYCLE_S = 3600.0, 300.0, 20.0, 120.0
+_BATCH_TICKS, _MIN_BATCH_BYTES, _BATCH_SHARE = 3, 16 << 20, 1 / 12
+"""Ranges with no rhythm leave in batches, so that each is priced before the next."""
+
+STEP_EVERY_S = 4.0
+_BUDGET_PACE, _GOAL_PACE = 0.005, 0.02
+"""The most that is asked for in a second, as a share of the memory that is left to the kernel."""
+_MIN_STEP_BYTES = 128 << 10
+"""The kernel takes this much at least."""
+_MIN_POOL_BYTES, _MIN_POOL_SHARE = 4 << 20, 0.1
+"""With less to gain, the kernel would mostly take memory that prediction serves better."""
+_ALWAYS_HOT = 0.5
+"""The share of ticks from which a cell has no idle pages to find."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """Who gets which cells in this tick."""
+
+    dear: Bools | np.bool = np.False_
+    """Moving these whole has cost too much."""
+    kernels: Bools | np.bool = np.False_
+    """The dear ones, where the kernel can be asked. They are not paged out as ranges."""
+    aged: Bools | np.bool = np.False_
+    """The kernel is sorting these cells' pages, which a prefetch or a touch would undo."""
+    batch_bytes: float = math.inf
+    """How much may leave as ranges without a rhythm."""
+    stepping: bool = False
+
+
+class Ageing(Stateful):
+    """Prices range moves against the kernel's reclaim, and sizes the steps of that."""
+
+    price = per_cell("price", 0, np.float32)
+    trickled = per_cell("trickled", 0, np.float32)
+    last_returned = per_cell("last_returned", 0, np.float32)
+    range_cost = saved("range_cost", np.zeros(2))
+    """Bytes that came back, and byte seconds that were out. Both fade."""
+    kernel_cost = saved("kernel_cost", np.zeros(2))
+    stall_share = saved("stall_share", 0.0)
+    debt_s = saved("debt_s", 0.0)
+    ranges_far_bytes = saved("ranges_far_bytes", 0.0)
+    """On average, since what has a rhythm comes and goes."""
+    due_s = saved("due_s", 0.0)
+    stepped_s = saved("stepped_s", LONG_AGO_S)
+
+    def split(
+        self, scores: Prediction, tier: Feedback, out_for_s: Floats, budget_price: float
+    ) -> Split:
+        """Account for one tick. `out_for_s` is since each cell left as a range, or infinite.
+
+        `budget_price` is the price at which the whole target would just use its stall budget.
+        """
+        history, elapsed_s, timed = scores.history, scores.observation.covered_s, scores.timed
+        size_bytes, on_trial = history.cells.size_bytes, out_for_s < TRIAL_S
+        lone = self.last_returned * (history.idle_s > _BURST_EDGE_TICKS * history.tick_s)
+        self.last_returned = tier.returned_share
+        self.trickled = (self.trickled + lone) * on_trial
+        fade = math.exp(-elapsed_s / _RANGE_MEMORY_S)
+        self.price = np.maximum(self.price * fade, self.trickled / TRIAL_S)
+
+        far_bytes, tried = tier.far_share * size_bytes, on_trial & ~timed
+        self.range_cost *= fade
+        self.range_cost += (lone * size_bytes) @ tried, far_bytes @ tried * elapsed_s
+        taken = ~on_trial & ~timed
+        self.kernel_cost *= math.exp(-elapsed_s / _KERNEL_MEMORY_S)
+        stepping = history.time_s - self.stepped_s < _KERNEL_MEMORY_S
+        if stepping:
+            returned_bytes = (tier.returned_share * size_bytes) @ taken
+            self.kernel_cost += returned_bytes, far_bytes @ taken * elapsed_s
+
+        range_price, kernel_price = _price(self.range_cost), _price(self.kernel_cost)
+        dear: Bools = self.price > max(kernel_price, _CELL_FLOOR)
+        if not tier.reclaim.allowed:
+            return Split(dear)
+        if range_price > max(kernel_price, min(_POOLED_FLOOR, budget_price)):
+            dear |= ~timed
+        fresh = ~timed & (out_for_s < _BATCH_TICKS * history.tick_s)
+        most_bytes = max(_BATCH_SHARE * size_bytes.sum(), _MIN_BATCH_BYTES)
+        aged = ~timed & (dear | (tier.resident & stepping))
+        return Split(dear, dear, aged, most_bytes - far_bytes @ fresh, stepping)
+
+    def step(
+        self, scores: Prediction, tier: Feedback, ranges: Bools, wanted: Bools, settings: Settings
+    ) -> Step | None:
+        """What to ask of the kernel now. `ranges` are out as such, and `wanted` are its to age."""
+        history, elapsed_s = scores.history, scores.observation.covered_s
+        size_bytes, reclaim = history.cells.size_bytes, tier.reclaim
+        near_bytes, far_bytes = tier.near_share * size_bytes, tier.far_share * size_bytes
+        spare = self._spare_budget(tier.stall_s, elapsed_s, settings.stall_share)
+        weight = elapsed_s / min(max(history.time_s - settings.warmup_s, 1), _CYCLE_S)
+        self.ranges_far_bytes += min(weight, 1) * (far_bytes @ ranges - self.ranges_far_bytes)
+        warm = history.watched_s.max(initial=0) >= settings.warmup_s + STEP_EVERY_S
+        if not (reclaim.allowed and warm and history.time_s >= self.due_s):
+            return None
+        self.due_s = history.time_s + STEP_EVERY_S
+
+        quiet = history.fading_use < _ALWAYS_HOT * history.fading_time_s
+        pool_bytes = float(near_bytes @ (wanted & quiet)) + reclaim.near_bytes
+        total_bytes = (near_bytes + far_bytes).sum() + reclaim.near_bytes + reclaim.far_bytes
+        cache_share = _BUDGET_PACE * STEP_EVERY_S * spare
+        if settings.save_share is None:
+            step_bytes = pool_bytes * cache_share
+            why = f"stalls take {self.stall_share / settings.stall_share:.0%} of the budget"
+        else:
+            saved_bytes = far_bytes @ ~ranges + reclaim.far_bytes + self.ranges_far_bytes
+            missing_bytes = settings.save_share * total_bytes - saved_bytes
+            step_bytes = min(missing_bytes, pool_bytes * _GOAL_PACE * STEP_EVERY_S)
+            why = f"{saved_bytes / max(total_bytes, 1):.0%} is out, of {settings.save_share:.0%}"
+        step_bytes = min(step_bytes, settings.move_bytes_per_s * STEP_EVERY_S)
+        enough = pool_bytes >= max(_MIN_POOL_BYTES, _MIN_POOL_SHARE * total_bytes)
+        if enough and step_bytes >= _MIN_STEP_BYTES:
+            self.stepped_s = history.time_s
+        else:
+            step_bytes = 0
+        prices = _price(self.range_cost), _price(self.kernel_cost)
+        return Step(int(step_bytes), cache_share, int(pool_bytes), *prices, why)
+
+    def _spare_budget(self, stall_s: float, elapsed_s: float, share: float) -> float:
+        """From 0 to 1. All stalls count, whatever caused them, so steps get only what is left."""
+        self.stall_share += (stall_s - self.stall_share * elapsed_s) / max(
+            _STALL_MEMORY_S, elapsed_s
+        )
+        self.debt_s = max(self.debt_s + stall_s - share * elapsed_s, 0)
+        return max(1 - (self.stall_share + self.debt_s / _STALL_MEMORY_S) / share, 0)
+
+
+def _price(cost: Floats) -> float:
+    """With nothing new to go by, it fades away, and that way is tried again."""
+    return float(cost[0] / (cost[1] + _MIN_BATCH_BYTES))

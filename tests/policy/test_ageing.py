@@ -1,0 +1,110 @@
+"""The engine over single pages, with a kernel that reclaims the least recently used."""
+
+import numpy as np
+import pytest
+
+from damond_policy.cells import Cells
+from damond_policy.decide.reasons import explain_step
+from damond_policy.engine import Engine
+from damond_policy.observation import Feedback, Observation, Reclaim
+from damond_policy.settings import Settings
+from tests.policy import scenes
+
+PAGES, PAGE, FAULT_S, SCORED = 256, 4096, 45e-6, slice(200, None)
+
+
+def scattered(cells, ticks, pages_a_tick=150, seed=1):
+    """For each tick, pages drawn by a Zipf law, whose ranks lie anywhere."""
+    rng = np.random.default_rng(seed)
+    weight = rng.permutation(1 / np.arange(1, cells * PAGES + 1))
+    return list(rng.choice(len(weight), (ticks, pages_a_tick), p=weight / weight.sum()))
+
+
+def with_job(uses, cells, period):
+    job = np.arange(cells.start * PAGES, cells.stop * PAGES)
+    return [np.append(pages, job) if t % period == 5 else pages for t, pages in enumerate(uses)]
+
+
+class Host:
+    def __init__(self, cells):
+        self.rng = np.random.default_rng(0)
+        self.far, self.used = np.zeros(cells * PAGES, bool), -self.rng.random(cells * PAGES)
+        self.faults, self.far_shares, self.plans = [], [], []
+
+    def use(self, pages, tick):
+        """Returns the shares of each cell that were touched, and that came back."""
+        touched = np.zeros(len(self.far), bool)
+        touched[pages] = True
+        returned, self.used[touched] = touched & self.far, tick
+        self.far &= ~touched
+        self.faults.append(returned.sum())
+        self.far_shares.append(self.far.mean())
+        return self.shares(touched), self.shares(returned)
+
+    def shares(self, pages):
+        return pages.reshape(-1, PAGES).mean(axis=1, dtype=np.float32)
+
+    def reclaim(self, count):
+        near = np.flatnonzero(~self.far)
+        self.far[near[np.argsort(self.used[near])[: max(count, 0)]]] = True
+
+    def under_limit(self, uses, far_share):
+        for tick, pages in enumerate(uses):
+            self.use(pages, tick)
+            self.reclaim(int(far_share * len(self.far)) - self.far.sum())
+        return self
+
+    def under_damond(self, uses, allowed=True, **settings):
+        engine = Engine(scenes.model(), Settings(**settings))
+        cells, by_cell = Cells.uniform(len(self.far) // PAGES), self.far.reshape(-1, PAGES)
+        for tick, pages in enumerate(uses):
+            were_far = self.shares(self.far)
+            touched, returned = self.use(pages, tick)
+            sampled = (self.rng.random(len(cells)) < touched) & (were_far <= 0.5)
+            accesses = np.maximum(sampled, returned / np.where(were_far > 0.5, were_far, 1))
+            far, stall_s = self.shares(self.far), self.faults[-1] * FAULT_S
+            told = Feedback(1 - far, far, returned, stall_s, reclaim=Reclaim(allowed))
+            self.plans.append(plan := engine.step(Observation(tick, 1.0, cells, accesses, told)))
+            by_cell[plan.pageout], by_cell[plan.prefetch] = True, False
+            self.used.reshape(-1, PAGES)[np.append(plan.prefetch, plan.refresh)] = tick
+            self.reclaim(plan.step.size_bytes // PAGE if plan.step else 0)
+        return self
+
+    @property
+    def saved(self):
+        return np.mean(self.far_shares[SCORED])
+
+    @property
+    def steps(self):
+        return [plan.step for plan in self.plans if plan.step and plan.step.size_bytes]
+
+    def times_fewer_faults_than_lru(self, uses):
+        peer = Host(len(self.far) // PAGES).under_limit(uses, self.saved)
+        return sum(peer.faults[SCORED]) / sum(self.faults[SCORED])
+
+
+@pytest.mark.parametrize("settings", [{"save_share": 0.4}, {}], ids=["goal", "budget"])
+def test_on_scattered_reads_it_does_as_well_as_the_kernel(settings):
+    uses = scattered(96, 450)
+    host = Host(96).under_damond(uses, **settings)
+    assert host.times_fewer_faults_than_lru(uses) > 0.9
+    if settings:
+        assert host.saved == pytest.approx(0.4, abs=0.03)
+    else:
+        assert host.saved > 0.25
+        assert np.mean(host.faults) * FAULT_S < Settings().stall_share
+    reason = explain_step(host.steps[-1], host.steps[-1].size_bytes, page_cache=False)
+    assert "of whole ranges" in reason
+
+
+def test_a_timed_job_beside_scattered_reads_is_still_predicted():
+    uses = with_job(scattered(64, 500), slice(64, 96), 40)
+    host = Host(96).under_damond(uses, save_share=0.5)
+    assert host.steps
+    assert host.times_fewer_faults_than_lru(uses) > 3
+
+
+def test_the_kernel_is_not_asked_where_it_may_not_be_or_ranges_do_the_job():
+    assert not Host(48).under_damond(scattered(48, 120), allowed=False, save_share=0.4).steps
+    uses = with_job([np.arange(2 * PAGES)] * 300, slice(2, 26), 40)
+    assert not Host(48).under_damond(uses, save_share=0.6).steps
