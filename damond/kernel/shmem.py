@@ -42,8 +42,10 @@ class FileId(NamedTuple):
 @cache
 def _internal_device() -> int:
     """Of the kernel's own tmpfs, which no mount table lists."""
-    with os.fdopen(os.memfd_create("damond"), "rb") as file:
-        return os.fstat(file.fileno()).st_dev
+    with mmap.mmap(-1, PAGE_BYTES):
+        listing = files.read_long("/proc/self/maps")
+    major, minor = re.findall(rb" (\w+):(\w+) \d+ +/dev/zero \(deleted\)", listing)[0]
+    return os.makedev(int(major, 16), int(minor, 16))
 
 
 def devices(process: Process) -> set[int]:
