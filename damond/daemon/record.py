@@ -13,13 +13,15 @@ from damond.access.watcher import Watcher
 from damond.audit.journal import say
 from damond.daemon import checks
 from damond.daemon.signals import Signals
+from damond.daemon.sizes import SizeMeter
 from damond.kernel import tracepoint
 from damond.kernel.ownership import DamonTakenError
 from damond.targets.provider import TargetProvider
+from damond.targets.scanner import TargetProcesses
 from damond.tiers import choose_tier
 from damond.traces.recording import RecordingWriter
 from damond.traces.text import TextParser
-from damond.traces.ticks import Ticker
+from damond.traces.ticks import Sizes, Ticker
 from damond.units import format_duration, format_size
 from damond_policy.errors import DamondError, InputError
 from damond_policy.observation import Observation
@@ -29,7 +31,7 @@ from damond_policy.settings import Settings
 LISTEN_EVERY_S = 0.5
 SILENCE_S = 10.0
 
-Ticks = Iterator[tuple[str, Settings, Observation]]
+Ticks = Iterator[tuple[str, Settings, Observation, Sizes | None]]
 
 
 def record(
@@ -69,10 +71,10 @@ def record(
 def _write(ticks: Ticks, writer: RecordingWriter, residency_known: bool) -> dict[str, float]:
     """Returns each source's length."""
     last_s: dict[str, float] = {}
-    for name, settings, observation in ticks:
+    for name, settings, observation, sizes in ticks:
         if name not in last_s:
             writer.begin(name, settings, "", residency_known=residency_known)
-        writer.write(name, observation)
+        writer.write(name, observation, sizes)
         last_s[name] = observation.time_s
     return last_s
 
@@ -88,7 +90,7 @@ def _watched(
     if not targets:
         raise InputError("name what to record: --pid, --unit, --cgroup, --process or -- COMMAND")
     try:
-        checks.require(source, choose_tier(), moving=False)
+        checks.require(source, tier := choose_tier(), moving=False)
     except DamonTakenError as error:
         raise DamondError(f"{error}\nOr record what it sees: damond record --listen") from None
     watcher = stack.enter_context(closing(Watcher(source, lambda _, reason: say(reason))))
@@ -99,12 +101,14 @@ def _watched(
         settings = {target.name: target.settings for target in targets}
         began_s, origins_s = time.monotonic(), dict[str, float]()
         histories = defaultdict[str, History](History)
+        meters = defaultdict[str, SizeMeter](SizeMeter)
         while going(began_s) and not provider.finished(watcher.scanner.found):
             tick = watcher.next_tick(histories)
             for name in tick.counts:
                 seen = tick.observation(name, origins_s.setdefault(name, tick.end_s))
                 histories[name].observe(seen)
-                yield name, settings[name], seen
+                found = watcher.scanner.found.get(name, TargetProcesses())
+                yield name, settings[name], seen, meters[name].read(found, tier, seen.time_s)
 
     return ticks()
 
@@ -119,7 +123,7 @@ def _heard(read: Callable[[], bytes], going: Callable[[float], bool]) -> Ticks:
         ticks = [tick for snapshot in snapshots for tick in ticker.add(snapshot)]
         for tick in ticks + ([] if more else ticker.finish()):
             silent = False
-            yield tick.source, Settings(), tick.observation
+            yield tick.source, Settings(), tick.observation, None
         if silent and time.monotonic() - began_s > SILENCE_S:
             silent = False
             say("no kdamond has reported yet. Is one running?")

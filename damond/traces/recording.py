@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from damond.traces.frames import FrameWriter, read_frames
 from damond.traces.snapshot import MAX_TIME_S, Remarks, TraceError
 from damond.traces.stream import Stream
-from damond.traces.ticks import Tick
+from damond.traces.ticks import Sizes, Tick
 from damond_policy.cells import Cells
 from damond_policy.cells.projection import MAX_ADDRESS
 from damond_policy.observation import Feedback, Observation, Reclaim, Room
@@ -89,6 +89,8 @@ class _Tick(msgspec.Struct, array_like=True, tag=2):
     feedback: _Feedback | None
     own_share: _Array | None = None
     """Only when it or the layout has changed. A 0 by 0 one stands for None. Not in version 1."""
+    sizes: Sizes | None = None
+    """Only when they have changed. Not in version 1."""
 
 
 class _End(msgspec.Struct, array_like=True, tag=3):
@@ -112,6 +114,7 @@ class _Target:
     own_share: np.ndarray | None = None
     near: _Array | None = None
     far: _Array | None = None
+    sizes: Sizes | None = None
 
 
 class RecordingWriter:
@@ -165,7 +168,8 @@ class RecordingWriter:
             target.settings, target.model_checksum = settings, model_checksum
             self._append(_Change(target.number, settings.model_dump(), model_checksum))
 
-    def write(self, name: str, observation: Observation) -> None:
+    def write(self, name: str, observation: Observation, sizes: Sizes | None = None) -> None:
+        """Without `sizes`, the last ones still hold."""
         target, cells = self._targets[name], observation.cells
         layout = feedback = own_share = None
         own = observation.own_share
@@ -190,7 +194,8 @@ class RecordingWriter:
             target.near, target.far = near, far
         times_s = float(observation.time_s), float(observation.covered_s)
         accesses = _Array.of(observation.accesses)
-        self._append(_Tick(target.number, *times_s, layout, accesses, feedback, own_share))
+        sizes, target.sizes = None if sizes == target.sizes else sizes, sizes or target.sizes
+        self._append(_Tick(target.number, *times_s, layout, accesses, feedback, own_share, sizes))
 
     def end(self, name: str) -> None:
         """Note that a target has gone."""
@@ -279,10 +284,12 @@ class RecordingReader:
             target.own_share,
         )
         state, target.state, target.time_s = target.state, None, message.time_s
-        times_s = (message.time_s,)
-        return Tick(
-            target.name, observation, times_s, target.settings, target.model_checksum, state
-        )
+        if sizes := message.sizes:
+            parts_bytes = sizes.watched_bytes + sum(sizes.skipped_bytes.values())
+            _require(parts_bytes <= sizes.service_bytes, "a target is smaller than its parts")
+            target.sizes = sizes
+        about = target.settings, target.model_checksum, state
+        return Tick(target.name, observation, (message.time_s,), *about, sizes=target.sizes)
 
 
 def _feedback(target: _Target, told: _Feedback, cells: Cells) -> Feedback:

@@ -3,7 +3,9 @@
 from collections import deque
 from dataclasses import dataclass, replace
 from statistics import median_low
+from typing import Annotated
 
+import msgspec
 import numpy as np
 
 from damond.traces.snapshot import Snapshot
@@ -22,6 +24,26 @@ _MAX_GROWTH, _OVERRUN = 2.0, 1.25
 _MAX_MERGED_SNAPSHOTS = 256
 _MAX_MERGED_ROWS = 1 << 19
 
+_Bytes = Annotated[int, msgspec.Meta(ge=0, le=1 << 50)]
+
+
+class Sizes(msgspec.Struct, array_like=True, frozen=True):
+    """What a forecast needs besides accesses. The order of the fields is the recording's."""
+
+    service_bytes: _Bytes = 0
+    """The RAM that the target would take with nothing paged out."""
+    watched_bytes: _Bytes = 0
+    skipped_bytes: Annotated[dict[str, _Bytes], msgspec.Meta(max_length=64)] = {}
+    """By cause, as in `status`."""
+    own_cgroups: bool = False
+    """Whether its cgroups hold nothing else."""
+    far_bytes: _Bytes = 0
+    """Out of RAM but for `pool_bytes`, whoever moved it."""
+    pool_bytes: _Bytes = 0
+    host_far_bytes: _Bytes = 0
+    host_pool_bytes: _Bytes = 0
+    damond_bytes: _Bytes = 0
+
 
 @dataclass(frozen=True)
 class Tick:
@@ -39,6 +61,8 @@ class Tick:
     """In a recording, on a source's first tick: what the live engine was restored from."""
     cut_short: bool = False
     """The trace ended before this tick was due."""
+    sizes: Sizes | None = None
+    """In a recording, the latest that were read."""
 
 
 class Ticker:
