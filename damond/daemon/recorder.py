@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from damond.audit.journal import Journal, say
+from damond.daemon.sizes import SizeMeter
+from damond.targets.scanner import TargetProcesses
+from damond.tiers.tier import Tier
 from damond.traces.recording import RecordingWriter
 from damond_policy.engine import Engine
 from damond_policy.errors import DamondError
@@ -21,7 +24,7 @@ class Recorder:
         self._journal = journal
         self._path: Path | None = None
         self._writer: RecordingWriter | None = None
-        self._begun: set[str] = set()
+        self._begun: dict[str, SizeMeter] = {}
 
     def record_to(self, path: Path | None) -> None:
         """Start, change or stop. A file from before a restart is kept, and a new one is dated."""
@@ -42,7 +45,7 @@ class Recorder:
     def close(self) -> None:
         if self._writer:
             self._writer.close()
-        self._writer, self._begun = None, set()
+        self._writer, self._begun = None, {}
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -53,7 +56,16 @@ class Recorder:
             self.problem = str(error)
             self._journal.note("recording_stopped", self.problem)
 
-    def write(self, name: str, engine: Engine, observation: Observation, *, fresh: bool) -> None:
+    def write(
+        self,
+        name: str,
+        engine: Engine,
+        observation: Observation,
+        found: TargetProcesses,
+        tier: Tier,
+        *,
+        fresh: bool,
+    ) -> None:
         """Call it before the engine's step. `fresh` says that the engine has learned nothing."""
         if self._writer is None:
             return
@@ -61,12 +73,13 @@ class Recorder:
         with self._guarded():
             if name not in self._begun:
                 self._writer.begin(*about, None if fresh else engine.state())
-                self._begun.add(name)
+                self._begun[name] = SizeMeter()
             self._writer.configure(*about)
-            self._writer.write(name, observation)
+            sizes = self._begun[name].read(found, tier, observation.time_s)
+            self._writer.write(name, observation, sizes)
 
     def end(self, name: str) -> None:
         if self._writer and name in self._begun:
-            self._begun.remove(name)
+            del self._begun[name]
             with self._guarded():
                 self._writer.end(name)

@@ -111,7 +111,8 @@ class Target:
 
     def decide(self, observation: Observation) -> Plan:
         """The recording gets exactly what the engine does, so that replay decides the same."""
-        self.services.recorder.write(self.name, self.engine, observation, fresh=self._fresh)
+        recorder, tier = self.services.recorder, self.services.mover.tier
+        recorder.write(self.name, self.engine, observation, self.found, tier, fresh=self._fresh)
         self.plan, self._fresh = self.engine.step(observation), False
         self.holds.missing_ticks = self.engine.planner.blind
         return self.plan
