@@ -25,6 +25,7 @@ from damond.traces import frames, open_trace
 from damond.traces.recording import RecordingWriter
 from damond.traces.snapshot import Remarks
 from damond.traces.stream import Stream
+from damond.traces.ticks import Sizes
 from damond_policy.cells import Cells
 from damond_policy.errors import InputError
 from damond_policy.observation import Feedback, Observation
@@ -133,8 +134,9 @@ def recording(folder):
         for name in ("db", "web"):
             writer.begin(name, Settings(warmup_s=0), "")
         for tick in range(4):
+            sizes = Sizes(9 + tick, 4, {"shared": 5}, True, 3, 2, 7, 6, 8)
             feedback = Feedback(shares, 1 - shares, 0 * shares)
-            writer.write("db", Observation(tick, 1, cells, shares * tick, feedback))
+            writer.write("db", Observation(tick, 1, cells, shares * tick, feedback), sizes)
         writer.configure("web", Settings(save_share=0.5), "")
         writer.write("web", Observation(0, 1, cells, shares))
         writer.end("web")

@@ -9,6 +9,7 @@ import pytest
 
 from damond.traces import frames, open_trace
 from damond.traces.recording import RecordingWriter
+from damond.traces.ticks import Sizes
 from damond_policy.cells import Cells
 from damond_policy.engine import Engine
 from damond_policy.errors import DamondError, InputError
@@ -182,4 +183,26 @@ def test_a_value_that_no_tier_reports_is_damage(read, tmp_path, count, share):
         writer.begin("db", Settings(), "")
         writer.write("db", Observation(0, 1, Cells.uniform(1), np.float32([count]), feedback))
     with pytest.raises(InputError, match="the recording is damaged"):
+        read((tmp_path / "made").read_bytes())
+
+
+def test_sizes_are_written_once_and_hold_until_the_next(read, tmp_path):
+    first, second = Sizes(9, 4, {"shared": 5}, True, 3, 2, 7, 6, 8), Sizes(1)
+    with RecordingWriter(tmp_path / "made") as writer:
+        writer.begin("db", Settings(), "")
+        for seen, sizes in zip(observations(5), (None, first, None, first, second), strict=True):
+            writer.write("db", seen, sizes)
+    ticks = read((tmp_path / "made").read_bytes(), ticks=True).items
+    assert [tick.sizes for tick in ticks] == [None, first, first, first, second]
+    assert ticks[1].sizes is ticks[3].sizes
+
+
+@pytest.mark.parametrize(
+    "sizes", [Sizes(-1), Sizes(1 << 60), Sizes(np.nan), Sizes(1, 2), Sizes(1, 0, {"shared": -1})]
+)
+def test_impossible_sizes_are_damage(read, tmp_path, sizes):
+    with RecordingWriter(tmp_path / "made") as writer:
+        writer.begin("db", Settings(), "")
+        writer.write("db", next(observations(1)), sizes)
+    with pytest.raises(InputError, match=r"byte \d+: the recording is damaged"):
         read((tmp_path / "made").read_bytes())

@@ -84,3 +84,7 @@ def test_a_dry_run_and_its_recording_count_a_shared_page_once(rig, daemon):
     daemon.reload()
     replayed = json.loads(damond("replay", "--json", recording).stdout)
     assert 16 * MIB <= replayed["monitored_bytes"] <= puppet.cgroup.untiered_bytes()
+    with open_trace(recording) as trace:
+        sizes = list(trace)[-1].sizes
+    assert (sizes.own_cgroups, sizes.far_bytes) == (True, 0)
+    assert 32 * MIB <= sizes.service_bytes <= 1.1 * puppet.cgroup.untiered_bytes()
