@@ -16,19 +16,37 @@ WARMUP_SHARE = 0.25
 _SPACING = 1 + 1 / 512
 
 
-class Account:
+class ScoredSum:
     """Where the warm-up ends is known only after the last tick, so running totals are marked.
 
     Marks are spaced by a ratio, and those that can no longer be the end are dropped. Up to 2,048
     even ticks the end is exact; after that it is early by at most 0.05% of the length.
     """
 
+    def __init__(self) -> None:
+        self._total: Floats = np.zeros(())
+        self._watched_s = 0.0
+        self._marks = deque[tuple[float, Floats]]([(0.0, self._total)])
+
+    def add(self, tick_s: float, row: Floats) -> None:
+        self._total = self._total + row
+        self._watched_s += tick_s
+        if self._watched_s > self._marks[-1][0] * _SPACING:
+            self._marks.append((self._watched_s, self._total))
+        while len(self._marks) > 1 and self._marks[1][0] <= WARMUP_SHARE * self._watched_s:
+            self._marks.popleft()
+
+    def scored(self) -> Floats:
+        """The sum of the rows after the warm-up."""
+        return self._total - self._marks[0][1]
+
+
+class Account:
     def __init__(self, planners: int, horizon_s: float, picture: Picture | None = None) -> None:
         self._blocks, self._ledger = TickBlocks(planners, horizon_s), Ledger(planners, horizon_s)
         self._type, self._picture = row_type(planners), picture
-        self._total: Floats = np.zeros(1, self._type).view(float)
-        self._watched_s = 0.0
-        self._marks = deque([(0.0, self._total)])
+        self._sum = ScoredSum()
+        self._sum.add(0, np.zeros(1, self._type).view(float))
 
     @property
     def untouched_bytes(self) -> int:
@@ -42,8 +60,7 @@ class Account:
     def finish(self) -> np.ndarray:
         """The sum of the scored ticks: one row of `ledger.row_type`."""
         self._enter(self._blocks.finish())
-        scored: Floats = self._total - self._marks[0][1]
-        return scored.view(self._type).reshape(())
+        return self._sum.scored().view(self._type).reshape(())
 
     def _enter(self, blocks: Iterable[tuple[TickBlock, Future]]) -> None:
         for block, future in blocks:
@@ -51,13 +68,5 @@ class Account:
             if self._picture:
                 self._picture.add(block, rows, moves)
             flat = rows.view(float).reshape(len(rows), -1)
-            self._add_with_marks(block.covered_s, flat)
-
-    def _add_with_marks(self, covered_s: Floats, rows: Floats) -> None:
-        for tick_s, row in zip(covered_s.tolist(), rows, strict=True):
-            self._total = self._total + row
-            self._watched_s += tick_s
-            if self._watched_s > self._marks[-1][0] * _SPACING:
-                self._marks.append((self._watched_s, self._total))
-        while len(self._marks) > 1 and self._marks[1][0] <= WARMUP_SHARE * self._watched_s:
-            self._marks.popleft()
+            for tick_s, row in zip(block.covered_s.tolist(), flat, strict=True):
+                self._sum.add(tick_s, row)

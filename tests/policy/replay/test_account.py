@@ -163,7 +163,7 @@ def test_a_long_traces_warm_up_is_found_with_a_bounded_number_of_marks():
     for seen, plan in steady(12_000, lambda tick: [0]):
         account.add(seen, [plan])
     assert 9000 <= account.finish()["watched_s"] <= 9000 + 12_000 * 0.0005
-    assert len(account._marks) < 720
+    assert len(account._sum._marks) < 720
 
 
 def test_the_oracle_brings_back_a_cell_that_splits_as_it_is_used():
