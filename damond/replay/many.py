@@ -38,6 +38,8 @@ class Summary:
     saved_bytes: int
     monitored_bytes: int
     """Both over the traces that can be judged."""
+    saving_bytes: int | None
+    """Over the traces that have a forecast."""
     traces: list[Result]
     failures: list[Failure]
     version: int = VERSION
@@ -100,6 +102,7 @@ def summarise(answers: Iterable[Answer]) -> Summary:
     ordered = [answer for _, answer in sorted(answers, key=lambda pair: pair[0])]
     results = [each for each in ordered if isinstance(each, Result)]
     judged = [each for each in results if each.verdict.code != "cannot_judge"]
+    savings = [each.saving_bytes for each in results if each.saving_bytes is not None]
     return Summary(
         snapshots=sum(each.snapshots for each in results),
         duration_s=sum(each.duration_s for each in results),
@@ -109,6 +112,7 @@ def summarise(answers: Iterable[Answer]) -> Summary:
         ),
         saved_bytes=sum(each.policies["damond"].saved_bytes for each in judged),
         monitored_bytes=sum(each.monitored_bytes for each in judged),
+        saving_bytes=sum(savings) if savings else None,
         traces=results,
         failures=[each for each in ordered if isinstance(each, Failure)],
     )

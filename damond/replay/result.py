@@ -29,6 +29,30 @@ class Verdict:
     """The settings to use, as TOML. Empty if there are none to recommend."""
 
 
+@dataclass
+class Forecast:
+    """RAM that other programs could use, on average. None is what the recording doesn't say."""
+
+    basis: str
+    """`measured` or `simulated`."""
+    saving_bytes: int
+    low_bytes: int
+    high_bytes: int
+    live_bytes: int | None
+    """What the recorded run freed, if it acted."""
+    service_bytes: int | None
+    watched_bytes: int | None
+    skipped_bytes: dict[str, int]
+    damond_bytes: int
+    watched_share: float | None = field(init=False)
+    net_bytes: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        whole_bytes = self.service_bytes
+        self.watched_share = (self.watched_bytes or 0) / whole_bytes if whole_bytes else None
+        self.net_bytes = self.saving_bytes - self.damond_bytes
+
+
 @dataclass(frozen=True)
 class Figures:
     """Of the time after the warm-up."""
@@ -39,6 +63,8 @@ class Figures:
     policies: dict[str, Outcome]
     refault_ratio: float
     """Idle age's refaults over damond's, at equal saving. Infinite (null) if damond has none."""
+    saving_bytes: int | None
+    forecast: Forecast | None
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """Replays one trace in one pass."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from damond.replay import verdict
-from damond.replay.result import Figures, Options, Result
+from damond.replay import forecast, verdict
+from damond.replay.result import Figures, Forecast, Options, Result
 from damond.replay.source import Source
 from damond.traces import Tick, Trace, open_trace
 from damond_policy.errors import InputError
@@ -70,10 +71,11 @@ def _begin(
         raise InputError(f"{trace.name}: {error}. Replay it without --as-recorded.") from None
 
 
-def _figures(comparison: Comparison, untouched_bytes: int) -> Figures:
+def _figures(comparison: Comparison, untouched_bytes: int, freed: Forecast | None) -> Figures:
     policies = comparison.policies()
     sizes = comparison.monitored_bytes, untouched_bytes
-    return Figures(comparison.scored_s, *sizes, policies, refault_ratio(policies))
+    ratio, saving_bytes = refault_ratio(policies), freed.saving_bytes if freed else None
+    return Figures(comparison.scored_s, *sizes, policies, ratio, saving_bytes, freed)
 
 
 def _result(
@@ -81,13 +83,17 @@ def _result(
 ) -> Result:
     page_cost_s = options.settings.page_cost_s
     rows = {name: source.account.finish() for name, source in sources.items()}
-    targets = {
-        name: _figures(Comparison([row], page_cost_s), sources[name].account.untouched_bytes)
-        for name, row in rows.items()
-    }
+    targets = {}
+    for name, source in sources.items():
+        foreseen = source.forecaster if trace.residency_known else None
+        own = source.engine.settings.model_copy(update={"page_cost_s": page_cost_s})
+        freed = foreseen.finish(own) if foreseen else None
+        comparison = Comparison([rows[name]], page_cost_s)
+        targets[name] = _figures(comparison, source.account.untouched_bytes, freed)
     whole = Comparison(list(rows.values()), page_cost_s, trace.stretch)
     untouched = sum(each.untouched_bytes * each.scored_s for each in targets.values())
-    figures = _figures(whole, round(untouched / (whole.scored_s or 1)))
+    freed = forecast.together(list(targets.values()), whole.scored_s)
+    figures = _figures(whole, round(untouched / (whole.scored_s or 1)), freed)
     longest = max(sources.values(), key=lambda source: source.watched_s)
     settings = longest.engine.settings.model_copy(update={"page_cost_s": page_cost_s})
     watched_s = sum(source.watched_s for source in sources.values())
@@ -96,9 +102,9 @@ def _result(
     judged = verdict.judge(figures, settings, trace.can_judge, options.model_folder)
     if ramp and judged.code != "helps":
         judged = verdict.judge(figures, settings, False, options.model_folder)
+    parts = verdict.in_ram(figures, trace.residency_known), judged.text
+    judged = replace(judged, text=" ".join(parts if freed else parts[::-1]))
     remarks = trace.remarks + remarks + ramp
-    if not trace.residency_known:
-        remarks += verdict.untouched_remarks(figures)
     if judged.code != "cannot_judge":
         held_bytes = sum(source.held_byte_s for source in sources.values()) / (
             longest.watched_s or 1

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from damond.replay.forecast import Forecaster
 from damond.replay.result import Options
 from damond.traces import Tick
 from damond_policy.engine import Engine
@@ -24,6 +25,7 @@ class Source:
         if options.as_recorded and first.state is not None:
             self.engine.restore(first.state)
         self.account = Account(1 + len(goals), self.engine.settings.horizon_s, picture)
+        self.forecaster = Forecaster() if first.settings else None
         self.by_idle_age_s = self.watched_s = self.held_byte_s = 0.0
 
     def step(self, tick: Tick) -> Plan:
@@ -35,6 +37,8 @@ class Source:
             seen = replace(seen, feedback=None)
         plan, *others = self.engine.step_all(seen)
         self.account.add(tick.observation, [plan, *others])
+        if self.forecaster:
+            self.forecaster.add(tick, plan)
         self.watched_s += seen.covered_s
         self.by_idle_age_s += seen.covered_s * plan.by_idle_age
         self.held_byte_s += seen.covered_s * plan.held_bytes

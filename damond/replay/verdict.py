@@ -37,30 +37,32 @@ def judge(figures: Figures, settings: Settings, can_judge: bool, model: Path | N
             "Make a better one with `damond record`, or try a dry run."
         )
         return Verdict("cannot_judge", text, f"{config}\ndry_run = true")
-    if own.saved_share < _WORTH_SAVING:
-        text = (
-            f"damond would not help with these settings: it would save {percent(own.saved_share)}"
-            f" of the memory. The oracle saves {percent(figures.policies['oracle'].saved_share)}."
-        )
+    freed, share = figures.forecast, own.saved_share
+    if freed:
+        share = freed.saving_bytes / max(freed.service_bytes or figures.monitored_bytes, 1)
+    if share < _WORTH_SAVING:
+        text = f"damond would not help with these settings: it would save {percent(share)}."
         return Verdict("nothing_to_save", text, "")
-    saves = f"{percent(own.saved_share)} of the memory ({format_size(own.saved_bytes)})"
+    if own.saved_share < _WORTH_SAVING:
+        text = "Little of that can be predicted, so the kernel's own reclaim does about as well."
+        return Verdict("no_better", text, config)
     rule = f"an idle age of {format_duration(round(baseline.age_s or 0) or 1)}"
     ratio, stalls = figures.refault_ratio, _stalls(own.stall_share, settings)
     matters = _matters(figures)
     if matters and ratio >= _BETTER:
         fewer = "no refaults, unlike" if math.isinf(ratio) else f"{ratio:.1f}x fewer refaults than"
-        text = f"damond would help: it would save {saves} with {fewer} idle-age reclaim. {stalls}"
+        text = f"damond would help: it has {fewer} idle-age reclaim of as much memory. {stalls}"
         return Verdict("helps", text, config)
     if matters and ratio < _WORSE:
         text = (
-            f"damond would not help: {rule} saves the same {saves} with fewer refaults, "
+            f"damond would not help: {rule} pages out as much with fewer refaults, "
             f"{format_size(baseline.refault_bytes)} against {format_size(own.refault_bytes)}. "
             "Use that, or fit a model to this workload with `damond train`."
         )
         return Verdict("worse", text, "")
     why = "little of what came back was foreseen" if matters else "almost nothing comes back"
     text = (
-        f"damond would not help more than a simple rule: it would save {saves}, and {rule} "
+        f"damond would not help more than a simple rule: {rule} "
         f"does about as well, because {why}. {stalls}"
     )
     return Verdict("no_better", text, config)
@@ -92,18 +94,40 @@ def _config(settings: Settings, model: Path | None) -> str:
     return "\n".join(lines)
 
 
-def untouched_remark(untouched_bytes: int, monitored_bytes: int) -> str:
-    share = min(untouched_bytes / max(monitored_bytes, 1), 1)
+def mib(size_bytes: float) -> str:
+    return f"{round(size_bytes / (1 << 20)):,}"
+
+
+def in_ram(figures: Figures, residency_known: bool) -> str:
+    """The forecast, or why there is none."""
+    if not residency_known:
+        share = min(figures.untouched_bytes / max(figures.monitored_bytes, 1), 1)
+        return (
+            "There is no forecast of RAM freed: this trace shows neither the service's size nor "
+            f"what was resident. {share:.0%} of the memory was never seen accessed, and may never "
+            "have been resident. `damond record` of the service has both."
+        )
+    if not (freed := figures.forecast):
+        return "There is no forecast of RAM freed: the recording is too short."
+    text = "The live run freed" if freed.basis == "measured" else "damond would free about"
+    text += f" {mib(freed.saving_bytes)} MiB of RAM"
+    if freed.low_bytes != freed.high_bytes:
+        text += f" ({mib(freed.low_bytes)} to {mib(freed.high_bytes)})"
+    if freed.basis == "measured":
+        text += ", with its own settings"
+    elif freed.live_bytes is not None:
+        text += f", where the live run freed {mib(freed.live_bytes)} MiB with another goal"
+    if freed.service_bytes:
+        kinds = [f"{mib(n)} MiB {printable(k)}" for k, n in freed.skipped_bytes.items() if n >> 20]
+        text += f". It watched {freed.watched_share:.0%} of {mib(freed.service_bytes)} MiB"
+        text += f", and not {', '.join(kinds)}" * bool(kinds)
+    else:
+        text += ". This older recording lacks the pool and the service's whole size"
+    net = "gain" if freed.net_bytes > 0 else "loss"
     return (
-        f"{format_size(untouched_bytes)} ({share:.0%}) was never seen accessed. That address space "
-        "may never have been resident, and paging it out would then save nothing. Compare the "
-        "monitored size with the target's RSS."
+        f"{text}. After damond's own {mib(freed.damond_bytes)} MiB, which all targets share, "
+        f"that is a net {net} of {mib(abs(freed.net_bytes))} MiB."
     )
-
-
-def untouched_remarks(figures: Figures) -> list[str]:
-    sizes = figures.untouched_bytes, figures.monitored_bytes
-    return [untouched_remark(*sizes)] if sizes[0] >= _NOTABLE * sizes[1] > 0 else []
 
 
 def ramp_remarks(targets: Iterable[Figures], settings: Settings) -> list[str]:

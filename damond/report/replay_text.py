@@ -8,8 +8,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from damond.replay.result import Result
-from damond.replay.verdict import untouched_remark
+from damond.replay.result import Figures, Result
+from damond.replay.verdict import mib
 from damond.report import replay_words as words
 from damond.text import printable
 from damond.units import format_size
@@ -84,16 +84,23 @@ def show_reasons(console: Console, decisions: Sequence[Decision]) -> None:
 def show_result(console: Console, result: Result) -> None:
     console.print(printable(result.trace), style="bold", soft_wrap=True)
     show_comparison(console, result)
-    if len(result.targets) > 1:
-        targets = sorted(result.targets.items(), key=lambda pair: -pair[1].monitored_bytes)
+    targets = sorted(result.targets.items(), key=lambda pair: -pair[1].monitored_bytes)
+    if len(targets) > 1:
         rows = [(name, *words.target_row(each)) for name, each in targets[:_LISTED_TARGETS]]
         console.print()
         console.print(_table(("Target", *words.TARGET_HEADINGS), rows))
         if len(targets) > len(rows):
             console.print(f"and {len(targets) - len(rows):,} smaller ones, which --json lists.")
-    _show_remarks(console, result.remarks + words.live(result))
+    _show_remarks(console, result.remarks)
     show_verdict(console, result)
+    if len(targets) > 1:
+        _show_forecasts(console, targets[:_LISTED_TARGETS])
     _show_config(console, "Settings to use", result.verdict.config)
+
+
+def _show_forecasts(console: Console, targets: Iterable[tuple[str, Figures]]) -> None:
+    if rows := words.forecast_rows(targets):
+        console.print("", _table(words.FORECAST_HEADINGS, rows))
 
 
 def _show_remarks(console: Console, remarks: Sequence[str]) -> None:
@@ -121,27 +128,16 @@ def show_summary(console: Console, summary: Summary) -> None:
     _show_remarks(console, _joint_remarks([row[0] for row in rows], summary.traces))
     heading(console, "Verdict")
     paragraph(console, _overall(summary))
+    _show_forecasts(console, zip(_short_names(summary), summary.traces, strict=True))
     helped = [each.verdict.config for each in summary.traces if each.verdict.code == "helps"]
     _show_config(console, "Settings to use where it helps", helped[0] if helped else "")
 
 
 def _joint_remarks(names: Sequence[str], results: Sequence[Result]) -> list[str]:
-    """The remarks that most traces have are said once for all."""
-    remarks, untouched, unjudged = [], [], 0
-    for name, each in zip(names, results, strict=True):
-        if each.verdict.code == "cannot_judge":
-            unjudged += 1
-            continue
-        sizes = each.untouched_bytes, each.monitored_bytes
-        for remark in each.remarks:
-            if remark == untouched_remark(*sizes):
-                untouched.append(sizes)
-            else:
-                remarks.append(f"{name}: {remark}")
-    if untouched:
-        together = untouched_remark(*map(sum, zip(*untouched, strict=True)))
-        remarks.append(f"In {len(untouched)} of the traces, {together}")
-    if unjudged:
+    pairs = zip(names, results, strict=True)
+    judged = [(name, each) for name, each in pairs if each.verdict.code != "cannot_judge"]
+    remarks = [f"{name}: {remark}" for name, each in judged for remark in each.remarks]
+    if unjudged := len(results) - len(judged):
         remarks.append(
             f"Too short, coarse or empty to judge: {unjudged} of the traces. "
             "Replay one alone to see why."
@@ -162,8 +158,12 @@ def _overall(summary: Summary) -> str:
     text = f"damond would help on {summary.verdicts.get('helps', 0)} of {count} traces."
     if summary.mean_refault_ratio is not None:
         text += (
-            f" Where they can be judged, it would save {format_size(summary.saved_bytes)} of "
+            f" Where they can be judged, it would page out {format_size(summary.saved_bytes)} of "
             f"{format_size(summary.monitored_bytes)}, and idle-age reclaim would refault "
             f"{summary.mean_refault_ratio:.1f}x as much (geometric mean, each at most 20x)."
         )
+    if summary.saving_bytes is not None:
+        text += f" The recordings' forecasts add up to {mib(summary.saving_bytes)} MiB of RAM."
+    if any(each.forecast is None for each in summary.traces):
+        text += " Only a recording of `damond record` or `run` can forecast RAM freed."
     return text + f" {failed} more could not be replayed." * bool(failed)

@@ -1,7 +1,9 @@
 """The words and table rows that the terminal and the page share."""
 
+from collections.abc import Iterable
+
 from damond.replay.result import Figures, Result
-from damond.replay.verdict import percent
+from damond.replay.verdict import mib, percent
 from damond.units import format_count, format_duration, format_share, format_size
 from damond_policy.replay.comparison import Outcome
 
@@ -20,6 +22,7 @@ HEADINGS = (
     "Wasted",
 )
 TARGET_HEADINGS = ("Monitored", "Saved", "Refaults", "Idle age's", "Ratio")
+FORECAST_HEADINGS = ("Target", "Size, MiB", "Watched", "Freed, MiB", "Range", "Net, MiB", "Basis")
 
 
 def _size(size_bytes: float) -> str:
@@ -68,6 +71,23 @@ def target_row(figures: Figures) -> tuple[str, ...]:
     )
 
 
+def forecast_rows(targets: Iterable[tuple[str, Figures]]) -> list[tuple[str, ...]]:
+    """Under `FORECAST_HEADINGS`, for the targets that have a forecast."""
+    return [
+        (
+            name,
+            mib(freed.service_bytes) if freed.service_bytes else "-",
+            f"{freed.watched_share:.0%}" if freed.service_bytes else "-",
+            mib(freed.saving_bytes),
+            f"{mib(freed.low_bytes)} to {mib(freed.high_bytes)}",
+            mib(freed.net_bytes),
+            freed.basis,
+        )
+        for name, each in targets
+        if (freed := each.forecast)
+    ]
+
+
 def about(result: Result) -> str:
     """What was replayed, and how."""
     save, stall = result.settings["save_share"], result.settings["stall_share"] or 0
@@ -87,18 +107,9 @@ def about(result: Result) -> str:
 
 def legend(result: Result) -> str:
     return (
+        "Saved: the share of the watched memory that is paged out, which is more than is freed. "
         "Idle age and LRU are tuned to damond's saving. DAMON_RECLAIM is idle age at its default "
         "of 120 s. The oracle sees a horizon ahead. Stalls: the share of time, at "
         f"{format_duration(result.settings['page_cost_s'] or 0)} a page. Promoted: the share of "
         "memory that comes back each minute. Wasted: prefetched, then unused for a horizon."
     )
-
-
-def live(result: Result) -> list[str]:
-    """A sentence on what the recorded run measured, if it acted."""
-    if not result.live:
-        return []
-    return [
-        f"The live run itself measured {percent(result.live.saved_share)} saved and "
-        f"{format_size(result.live.refault_bytes)} of refaults in the same time."
-    ]

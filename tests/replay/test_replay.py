@@ -40,7 +40,7 @@ def test_a_recurring_trace_is_helped_and_its_settings_are_a_valid_config(
     own, by_age = result["policies"]["damond"], result["policies"]["idle_age"]
     assert by_age["saved_share"] == pytest.approx(own["saved_share"])
     assert own["saved_share"] > 0.5
-    assert any("never have been resident" in remark for remark in result["remarks"])
+    assert "never have been resident" in result["verdict"]["text"]
     (tmp_path / "c.toml").write_text(result["verdict"]["config"])
     defaults = load_config(tmp_path / "c.toml").defaults
     assert (defaults.save_share, defaults.horizon_s, defaults.model) == (0.6, 15, tmp_path)
@@ -136,7 +136,7 @@ def test_as_recorded_repeats_a_live_run_and_a_what_if_drops_its_feedback(
             AuditLog(live.append).decisions("db", explain(plan, model) * (index >= 20))
     output = damond("replay", path, "--as-recorded", "--audit", tmp_path / "a").stdout
     assert decisions(tmp_path / "a") == list(map(json.loads, b"".join(live).splitlines())) != []
-    assert "The live run itself measured 25.0% saved" in output
+    assert "The live run freed 10 MiB" in output
     damond("replay", path, "--audit", tmp_path / "b")
     assert any(each["end"] - each["start"] > 1 << 20 for each in decisions(tmp_path / "b"))
 
@@ -167,7 +167,7 @@ def test_the_verdict_says_whether_damond_helps(saved_share, own_bytes, baseline_
     own = Outcome(saved_share, 1000, own_bytes, 0.002, 0, 0, 0, 0)
     baseline = replace(own, refault_bytes=baseline_bytes, age_s=40)
     policies = {"damond": own, "idle_age": baseline, "oracle": own}
-    figures = Figures(600, 2000, 0, policies, refault_ratio(policies))
+    figures = Figures(600, 2000, 0, policies, refault_ratio(policies), None, None)
     found = verdict.judge(figures, Settings(save_share=0.5), True, None)
     assert found.code == code
     assert words in found.text

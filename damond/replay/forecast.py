@@ -1,0 +1,137 @@
+"""From a recording's sizes and damond's plans to RAM freed. docs/replay.md has the method.
+
+Each triple is for the low end of the range, the forecast and the high end.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from damond.replay.result import Figures, Forecast
+from damond.traces.ticks import Sizes, Tick
+from damond_policy.arrays import Floats
+from damond_policy.plan import Plan
+from damond_policy.replay import scatter
+from damond_policy.replay.account import WARMUP_SHARE, ScoredSum
+from damond_policy.settings import Settings
+
+_POOL_SHARES = np.array([0.6, 0.35, 0.2])  # What a page takes in the pool.
+_AS_SIMULATED = np.array([0.75, 1, 1.1])  # What really leaves, of the cells that move.
+_SKEWS = (1.1, 3.0, 5.0)  # From nearly even reads to a cache's. DAMON can't tell them apart.
+_UNWATCHED_SHARES = np.array([0, 0.3, 0.7])  # What the kernel takes of memory that has no cells.
+_RECLAIMED_KINDS = ("shared", "forked")
+_RECLAIM_SHARE_PER_S, _RECLAIM_BUDGET_SHARE = 0.005, 0.8
+_MIN_SAMPLE_BYTES = 8 << 20  # Less than this in a pool says little about compression.
+_DAEMON_BYTES = 80 << 20  # As measured in docs/cost.md.
+_MIN_SCORED_S = 60.0
+
+
+class Forecaster:
+    """For one source of a recording."""
+
+    def __init__(self) -> None:
+        self._scatter, self._cells, self._sizes = scatter.Scatter(), ScoredSum(), ScoredSum()
+        self._last, self._daemon_bytes = Sizes(), _DAEMON_BYTES
+        self._live_goal: tuple[float | None, float] | None = None
+
+    def add(self, tick: Tick, plan: Plan) -> None:
+        seen, told, sizes = tick.observation, tick.observation.feedback, tick.sizes or Sizes()
+        rows = self._scatter.step(seen, plan)
+        self._cells.add(seen.covered_s, rows * [[seen.covered_s], [seen.covered_s], [1]])
+        # A run that was paused or held says nothing of what damond can free.
+        acting = told is not None and bool(np.any(told.may_page_out))
+        if acting and tick.settings:
+            self._live_goal = _goal(tick.settings)
+        # Version 1 has no sizes, but it says how much of each cell was far.
+        far = told.far_share @ seen.cells.size_bytes if told and not tick.sizes else sizes.far_bytes
+        unwatched = sum(sizes.skipped_bytes.get(kind, 0) for kind in _RECLAIMED_KINDS)
+        values = 1, sizes.service_bytes, sizes.watched_bytes, unwatched, far, sizes.pool_bytes
+        self._sizes.add(seen.covered_s, np.outer([not acting, acting], values) * seen.covered_s)
+        self._last = sizes
+        # `damond record` has no model, and so is smaller than the daemon.
+        self._daemon_bytes = (sizes.damond_bytes if tick.model_checksum else 0) or _DAEMON_BYTES
+
+    def finish(self, settings: Settings) -> Forecast | None:
+        """None if there is no measurement, and too little to simulate."""
+        (idle, acted), last = self._sizes.scored(), self._last
+        if not (scored_s := float(idle[0] + acted[0])):
+            return None
+        _, service, watched, unwatched, _, _ = (idle + acted) / scored_s
+        live = acted[0] > idle[0]
+        far, pool = acted[4:] / acted[0] if live else idle[4:] / idle[0]
+        pool_shares = _POOL_SHARES
+        if service and (live or far >= _MIN_SAMPLE_BYTES) and far:
+            pool_shares = np.full(3, min(pool / far, 1))
+        elif last.host_far_bytes >= _MIN_SAMPLE_BYTES:
+            host_share = min(last.host_pool_bytes / last.host_far_bytes, 1)
+            pool_shares = np.sort([*pool_shares[::2], host_share])[::-1]
+            pool_shares[1] = host_share
+        freed = measured = far * (1 - pool_shares)
+        asked = settings.model_fields_set & {"save_share", "stall_share"}
+        if simulated := not live or bool(asked and _goal(settings) != self._live_goal):
+            if scored_s < _MIN_SCORED_S:
+                return None
+            # What was in swap without damond's doing is no gain.
+            out = self._far_bytes(settings, scored_s, unwatched) - (0 if live else far)
+            freed = out.clip(0) * (1 - pool_shares)
+        low, saving, high = map(round, freed.tolist())
+        return Forecast(
+            "simulated" if simulated else "measured",
+            saving,
+            low,
+            high,
+            round(measured[1]) if live else None,
+            round(service) or None,
+            round(watched) if service else None,
+            last.skipped_bytes,
+            self._daemon_bytes,
+        )
+
+    def _far_bytes(self, settings: Settings, scored_s: float, unwatched_bytes: float) -> Floats:
+        size, far, refault = self._cells.scored() / scored_s
+        left = (
+            _RECLAIM_BUDGET_SHARE * settings.stall_share / settings.refault_cost_s(1) - refault[0]
+        )
+        coldest = np.array([scatter.coldest_bytes(size[1:], left, skew) for skew in _SKEWS])
+        goal, unwatched_bytes = settings.save_share, unwatched_bytes * self._last.own_cgroups
+        whole_bytes = size.sum() + unwatched_bytes
+        if self._last.own_cgroups:
+            wanted = coldest + unwatched_bytes * _UNWATCHED_SHARES * (left > 0)
+            if goal is not None:
+                wanted = max(goal * whole_bytes - far[0], 0) * _AS_SIMULATED
+            times_s = np.linspace(WARMUP_SHARE, 1) * scored_s / (1 - WARMUP_SHARE)
+            reached = ((times_s[:, None] - settings.warmup_s) * _RECLAIM_SHARE_PER_S).clip(0, 1)
+            rest = np.minimum(wanted, reached * (whole_bytes - size[0])).mean(axis=0)
+        else:
+            # Whole cells leave, with their warm pages, as if reads were even.
+            rest = scatter.after_refill(far[1:]) * _AS_SIMULATED
+            rest = np.minimum(rest, coldest[0] if goal is None else np.inf)
+        out: Floats = np.minimum(far[0] * _AS_SIMULATED + rest, whole_bytes)
+        return out
+
+
+def _goal(settings: Settings) -> tuple[float | None, float]:
+    return settings.save_share, settings.stall_share if settings.save_share is None else 0
+
+
+def together(targets: Sequence[Figures], scored_s: float) -> Forecast | None:
+    """Under one daemon. Each counts for its share of the time, so a restart counts once."""
+    parts = [(each.forecast, each.scored_s / scored_s) for each in targets if each.forecast]
+    if len(targets) == 1 or not parts:
+        return targets[0].forecast
+
+    def total(name: str) -> Any:
+        values = [(getattr(each, f"{name}_bytes"), weight) for each, weight in parts]
+        return None if any(v is None for v, _ in values) else round(sum(v * w for v, w in values))
+
+    skipped = Counter[str]()
+    for each, weight in parts:
+        skipped.update({kind: round(size * weight) for kind, size in each.skipped_bytes.items()})
+    return Forecast(
+        max(each.basis for each, _ in parts),
+        **{f"{k}_bytes": total(k) for k in ("saving", "low", "high", "live", "service", "watched")},
+        skipped_bytes=skipped,
+        damond_bytes=max(each.damond_bytes for each, _ in parts),
+    )
