@@ -87,4 +87,4 @@ def test_a_dry_run_and_its_recording_count_a_shared_page_once(rig, daemon):
     with open_trace(recording) as trace:
         sizes = list(trace)[-1].sizes
     assert (sizes.own_cgroups, sizes.far_bytes) == (True, 0)
-    assert 32 * MIB <= sizes.service_bytes <= 1.1 * puppet.cgroup.untiered_bytes()
+    assert sizes.service_bytes == pytest.approx(puppet.cgroup.number("memory.current"), rel=0.2)
