@@ -19,7 +19,8 @@ EXIT_THREAD, SET_MEMPOLICY, USERFAULTFD = 60, 238, 323
 UFFDIO_REGISTER, UFFDIO_WRITEPROTECT, UFFDIO_POISON, UFFDIO_API = 0, 6, 8, 0x3F
 libc = ctypes.CDLL(None)
 # Each page compresses about four to one.
-FILLING = b"".join(random.randbytes(PAGE // 4).ljust(PAGE, b".") for _ in range(MIB // PAGE))
+noise = random.Random(0)
+FILLING = b"".join(noise.randbytes(PAGE // 4).ljust(PAGE, b".") for _ in range(MIB // PAGE))
 regions, job_faults = {}, []
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from damond.audit.journal import Journal, say
 from damond.daemon.sizes import SizeMeter
+from damond.memory.savings import Savings
 from damond.targets.scanner import TargetProcesses
 from damond.tiers.tier import Tier
 from damond.traces.recording import RecordingWriter
@@ -63,6 +64,7 @@ class Recorder:
         observation: Observation,
         found: TargetProcesses,
         tier: Tier,
+        savings: Savings | None,
         *,
         fresh: bool,
     ) -> None:
@@ -75,7 +77,7 @@ class Recorder:
                 self._writer.begin(*about, None if fresh else engine.state())
                 self._begun[name] = SizeMeter()
             self._writer.configure(*about)
-            sizes = self._begun[name].read(found, tier, observation.time_s)
+            sizes = self._begun[name].read(found, tier, observation.time_s, savings)
             self._writer.write(name, observation, sizes)
 
     def end(self, name: str) -> None:

@@ -1,6 +1,5 @@
 """Reading the sizes that a recording keeps for the forecast. It moves nothing."""
 
-from collections import Counter
 
 import psutil
 
@@ -20,20 +19,18 @@ class SizeMeter:
     def __init__(self) -> None:
         self._due_s = 0.0
 
-    def read(self, found: TargetProcesses, tier: Tier, time_s: float) -> Sizes | None:
-        """None until a reading is due."""
+    def read(
+        self, found: TargetProcesses, tier: Tier, time_s: float, out: savings.Savings | None = None
+    ) -> Sizes | None:
+        """None until a reading is due. `out` is what the daemon has measured already."""
         if time_s < self._due_s or not found.objects:
             return None
         self._due_s, memory = time_s + EVERY_S, Memory()
-        surveys = [each.survey for each in found.objects.values()]
-        skipped = sum((each.skipped_bytes for each in surveys), Counter[str]())
-        skipped["hugetlb"] = sum(
-            {k: v for one in surveys for k, v in one.hugetlb_bytes.items()}.values()
+        out, own = out or savings.measure(found, {}, {}, tier, memory), found.own_cgroups
+        watched_bytes, skipped = found.watched_bytes, found.skipped_bytes
+        charged_bytes = int(
+            sum(cgroups.number(c, "memory.current", 0) for c in cgroups.topmost(own))
         )
-        watched_bytes = int(sum(each.own_bytes.sum() for each in surveys))
-        out, own = savings.measure(found, {}, tier, memory), found.own_cgroups
-        tops = [each for each in own if own.isdisjoint(cgroups.lineage(each)[1:])]
-        charged_bytes = int(sum(cgroups.number(each, "memory.current", 0) for each in tops))
         return Sizes(
             max(charged_bytes + out.far_bytes - out.pool_bytes, watched_bytes + skipped.total()),
             watched_bytes,

@@ -4,8 +4,6 @@ import math
 import time
 from collections import Counter
 from contextlib import suppress
-from functools import reduce
-from operator import or_
 
 import numpy as np
 import psutil
@@ -60,17 +58,9 @@ def _state(target: Target, watching: bool) -> tuple[State, str | None]:
     return "active", why
 
 
-def _skipped_bytes(target: Target) -> dict[str, int]:
-    surveys = [each.survey for each in target.found.objects.values()]
-    skipped = sum((survey.skipped_bytes for survey in surveys), Counter[str]())
-    hugetlb = reduce(or_, (Counter(each.hugetlb_bytes) for each in surveys), Counter[int]())
-    skipped.update(hugetlb=hugetlb.total(), incompressible=target.tracker.incompressible_bytes)
-    return +skipped
-
-
 def describe(target: Target, watching: bool) -> TargetStatus:
     """A target as of its last tick. `watching` says whether it has cells now."""
-    config, tracker, objects = target.config, target.tracker, target.found.objects.values()
+    config, tracker, found = target.config, target.tracker, target.found
     state, why = _state(target, watching)
     seen, plan = target.observation, target.plan if watching else None
     heat, savings = Heat(), Savings() if config.dry_run else tracker.savings
@@ -85,13 +75,13 @@ def describe(target: Target, watching: bool) -> TargetStatus:
         state=state,
         why=why,
         dry_run=config.dry_run,
-        pids=list(target.found.tracked),
+        pids=list(found.tracked),
         cells=len(plan.cells) if plan else 0,
-        watched_bytes=int(sum(each.survey.own_bytes.sum() for each in objects)),
+        watched_bytes=found.watched_bytes,
         far_bytes=far_bytes,
         pool_bytes=None if config.dry_run else savings.pool_bytes,
         saved_bytes=max(savings.far_bytes - savings.pool_bytes, 0),
-        skipped_bytes=_skipped_bytes(target),
+        skipped_bytes=found.skipped_bytes + Counter(incompressible=tracker.incompressible_bytes),
         held_bytes=int(plan.held_bytes) if plan else 0,
         hold_s=plan.hold_s if plan else 0.0,
         stall_share=target.stalls.share if seen and seen.feedback else None,

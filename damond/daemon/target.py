@@ -115,8 +115,9 @@ class Target:
 
     def decide(self, observation: Observation) -> Plan:
         """The recording gets exactly what the engine does, so that replay decides the same."""
-        recorder, tier = self.services.recorder, self.services.mover.tier
-        recorder.write(self.name, self.engine, observation, self.found, tier, fresh=self._fresh)
+        savings = None if self.config.dry_run else self.tracker.savings
+        sizes = self.found, self.services.mover.tier, savings
+        self.services.recorder.write(self.name, self.engine, observation, *sizes, fresh=self._fresh)
         self.plan, self._fresh = self.engine.step(observation), False
         self.holds.missing_ticks = self.engine.planner.blind
         return self.plan

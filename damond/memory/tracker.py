@@ -181,8 +181,7 @@ class MemoryTracker:
         # The kernel's counts lag behind ours while a pageout is under way.
         if not any(kind == "pageout" for _, kind in self._outcomes) or holds:
             self.reclaim.review(self._found, holds, self._in_files(told.near_share))
-        surveys = (each.memory.survey for each in self._found.tracked.values())
-        near_bytes = sum(survey.skipped_bytes["forked"] for survey in surveys)
+        near_bytes = self._found.skipped_bytes["forked"]
         far_bytes = self.savings.far_bytes - told.far_share @ self._watched.cells.size_bytes
         return Reclaim(bool(self.reclaim.usable), float(near_bytes), max(float(far_bytes), 0.0))
 

@@ -4,10 +4,11 @@ import math
 import os
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
+from operator import or_
 from pathlib import Path
 
 from damond.audit.journal import say
@@ -73,6 +74,17 @@ class TargetProcesses:
     @cached_property
     def processes(self) -> list[Process]:
         return [each.memory.process for each in self.tracked.values()]
+
+    @cached_property
+    def watched_bytes(self) -> int:
+        return int(sum(each.survey.own_bytes.sum() for each in self.objects.values()))
+
+    @cached_property
+    def skipped_bytes(self) -> Counter[str]:
+        """The rest of its memory, by the cause."""
+        surveys = [each.survey for each in self.objects.values()]
+        hugetlb = reduce(or_, (Counter(each.hugetlb_bytes) for each in surveys), Counter[int]())
+        return sum((each.skipped_bytes for each in surveys), Counter(hugetlb=hugetlb.total()))
 
     @cached_property
     def cgroups(self) -> frozenset[Path]:

@@ -75,7 +75,7 @@ class _Feedback(msgspec.Struct, array_like=True):
     rooms: Annotated[list[tuple[float, tuple[int, ...] | None]], _MANY] | float
     """Version 1 has one number, for all."""
     may_page_out: bool | _Array
-    reclaim: tuple[bool, _Bytes, _Bytes, _Bytes] = (False, 0.0, 0.0, 0.0)
+    reclaim: tuple[bool, _Bytes, _Bytes] = (False, 0.0, 0.0)
     """Not in version 1."""
 
 

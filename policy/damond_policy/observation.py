@@ -34,9 +34,7 @@ class Reclaim(NamedTuple):
     near_bytes: float = 0.0
     """Resident memory that is in no cell,"""
     far_bytes: float = 0.0
-    """what of the kind is in swap,"""
-    returned_bytes: float = 0.0
-    """and what of it the target faulted back since the last tick."""
+    """and what of the kind is in swap."""
 
 
 @dataclass(frozen=True)

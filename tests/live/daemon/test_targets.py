@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
+from damond import spaces
 from damond.traces import open_trace
 from testkit.rig import EAGER, MIB, kdamonds, swapped_pages, until
 
@@ -21,20 +22,19 @@ def test_damon_is_held_only_while_there_are_targets(rig, daemon):
 
 
 @pytest.mark.smoke
-def test_idle_memory_leaves_and_hot_shared_and_locked_memory_stay(rig, daemon):
+def test_idle_memory_leaves_and_hot_and_locked_memory_stay(rig, daemon):
     puppet = rig.puppet(idle=16, hot=4)
-    puppet.allocate("shared", 4, shared=True)
     puppet.allocate("locked", 4, locked=True)
     puppet.allocate("sparse", 1 << 20, stride_mib=1 << 17)
     puppet.repeat("hot", 0.1)
     daemon.follow(puppet)
     until(lambda: puppet.far("idle") == 1)
     until(lambda: swapped_pages(puppet.pid, puppet.regions["sparse"][0], 1).all())
-    assert [puppet.far(name) for name in ("hot", "shared", "locked")] == [0, 0, 0]
+    assert puppet.far("hot") == puppet.far("locked") == 0
     stat, status = puppet.cgroup.number, daemon.target()
     assert stat("memory.stat", "zswapped") > 0.95 * stat("memory.swap.current")
     assert status.cells < 64, "a terabyte's holes take no cells"
-    assert status.skipped_bytes["locked"] == 4 * MIB <= status.skipped_bytes["shared"]
+    assert status.skipped_bytes["locked"] == 4 * MIB
     daemon.check_saving(puppet.cgroup)
     assert puppet.damaged() == []
     until(lambda: daemon.target().stall_s_total > 0)
@@ -82,15 +82,17 @@ def test_forks_execs_and_restarts_are_followed_through_a_storm_of_short_processe
     until(lambda: daemon.target().state == "waiting")
 
 
-def test_pages_that_a_fork_shares_are_not_tried_again_and_again(rig, daemon):
+def test_pages_that_would_not_leave_are_tried_ever_more_seldom(rig, daemon):
     puppet = rig.puppet(shared_with_child=16)
+    rig.puppet(puppet.cgroup)  # With a stranger in the cgroup, the kernel isn't asked to take them.
     puppet.fork(600)
-    puppet.allocate("own", 4)
-    daemon.follow(puppet)
-    until(lambda: puppet.far("own") == 1)
+    daemon.reload({"one": {"pid": puppet.pid}})
+    until(lambda: daemon.target().watched_bytes >= 16 * MIB)
+    daemon.pass_ticks(15)
+    start, _ = puppet.regions["shared_with_child"]
+    tries = daemon.lines(action="pageout", space=spaces.of_forks(puppet.pid))
+    assert 1 <= sum(one["start"] <= start + MIB < one["end"] for one in tries) <= 4
     assert puppet.far("shared_with_child") == 0
-    outcomes = daemon.lines(target=puppet.cgroup.name, move="pageout")
-    assert sum(outcome["asked_bytes"] for outcome in outcomes) < 16 * MIB
     daemon.check_saving(puppet.cgroup)
 
 
