@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec
 
@@ -11,38 +12,39 @@ _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 _libc = ctypes.CDLL(None)
 
 
-def _import_without(name: str, *optional: str) -> None:
-    """Import a library as if `optional` were missing. An import in a `try` is never lazy."""
-    hidden = [each for each in optional if each not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+def _import(library: str, is_lazy: Callable[[str, str], bool]) -> None:
+    """Put off those of a library's own imports for which `is_lazy(importer, imported)`."""
+    sys.set_lazy_imports_filter(lambda importer, imported, _: is_lazy(importer or "", imported))
+    sys.set_lazy_imports("all")
     # What a module holds is never garbage, so no collection needs to visit it.
     gc.disable()
     try:
-        import_module(name)
+        import_module(library)
     finally:
         gc.freeze()
         gc.enable()
-        for each in hidden:
-            del sys.modules[each]
+        sys.set_lazy_imports("normal")
+        sys.set_lazy_imports_filter(None)
 
 
 def for_scoring() -> None:
     """Call it before LightGBM is imported, which would take twice the time and memory."""
-    # LightGBM needs only scipy.sparse's classes, whose array API would load all of numpy.
-    sys.set_lazy_imports_filter(lambda _, name, __: name.startswith("scipy._lib._array_api"))
-    sys.set_lazy_imports("all")
+    # LightGBM loads these if they are installed. It does so in a `try`, which is never lazy.
+    hidden = {"sklearn", "pandas"} - sys.modules.keys()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
-        _import_without("lightgbm", "sklearn", "pandas", "pyarrow")
+        # It needs only scipy.sparse's classes, whose array API would load all of numpy.
+        _import("lightgbm", lambda _, imported: imported.startswith("scipy._lib._array_api"))
     finally:
-        sys.set_lazy_imports("normal")
-        sys.set_lazy_imports_filter(None)
+        for name in hidden:
+            del sys.modules[name]
 
 
 def for_the_daemon() -> None:
     """Call it before the daemon's modules are imported."""
     for_scoring()
-    # rich is there for coloured tracebacks, which the daemon never prints.
-    _import_without("structlog", "rich")
+    # Most of structlog is for consoles, and loads rich.
+    _import("structlog", lambda importer, _: importer == "structlog")
     # The package's __init__ loads every netlink family, 8 MiB in all, and lists them, so they
     # can't be lazy. Taskstats needs none of it.
     if "pyroute2" not in sys.modules and (spec := find_spec("pyroute2")):

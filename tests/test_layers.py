@@ -33,8 +33,17 @@ def test_the_policy_imports_no_library_but_its_own():
     assert packages - sys.stdlib_module_names <= {*CORE, *EXTRAS, "scipy"}
 
 
-def test_the_daemon_loads_no_extra():
-    assert not loaded_by(START_THE_DAEMON) & EXTRAS
+def test_the_daemon_loads_no_extra_and_nothing_for_terminals():
+    assert not loaded_by(START_THE_DAEMON) & {*EXTRAS, "rich"}
+
+
+def test_the_daemon_logs_without_importing_more(tmp_path):
+    check = (
+        "from damond.audit import journal, log; from pathlib import Path; before = {*sys.modules}; "
+        f"journal.Journal(log.LiveAuditLog(Path('{tmp_path}/log'), 1 << 20)).note('start', 'why'); "
+        "assert not {*sys.modules} - before"
+    )
+    loaded_by(f"{START_THE_DAEMON}; {check}")
 
 
 def test_the_daemon_leaves_no_lazy_import_for_later():

@@ -5,7 +5,7 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
-import structlog
+from structlog import BoundLogger, WriteLogger
 
 from damond.audit.log import LiveAuditLog
 from damond.text import printable
@@ -19,9 +19,7 @@ def _render(_logger: object, _method: str, line: Any) -> str:
 def say(message: str, target: str | None = None) -> None:
     """Write a line of the service log. The journal adds the time."""
     with suppress(OSError):  # A closed or full standard error is no reason to stop.
-        structlog.BoundLogger(structlog.WriteLogger(sys.stderr), [_render], {}).msg(
-            message, target=target
-        )
+        BoundLogger(WriteLogger(sys.stderr), [_render], {}).msg(message, target=target)
 
 
 class Journal:

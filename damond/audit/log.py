@@ -1,26 +1,25 @@
 """Write the audit log."""
 
 from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-import structlog
+from structlog import BoundLogger
 
 from damond.audit import VERSION
 from damond.audit.files import RotatedFiles
 from damond.encoding import to_json
 
 
-class _Lines:
-    """A structlog logger that gathers lines, so that a tick's decisions take one write."""
-
-    def __init__(self) -> None:
-        self.pending: list[bytes] = []
-        self.msg = self.pending.append
-
-
 def _render(_logger: object, _method: str, line: Any) -> bytes:
     return to_json(line) + b"\n"
+
+
+def _render_with_time(logger: object, method: str, line: Any) -> bytes:
+    # structlog's TimeStamper would load rich into the daemon.
+    return _render(logger, method, line | {"time": datetime.now(UTC)})
 
 
 class AuditLog:
@@ -31,9 +30,10 @@ class AuditLog:
 
     def __init__(self, write: Callable[[bytes], object], *, clock: bool = False) -> None:
         self._write = write
-        self._lines = _Lines()
-        stamp = [structlog.processors.TimeStamper(fmt="iso", key="time")] if clock else []
-        self._log = structlog.BoundLogger(self._lines, [*stamp, _render], {"v": VERSION})
+        # Lines are gathered, so that a tick's decisions take one write.
+        self._pending: list[bytes] = []
+        logger = SimpleNamespace(msg=self._pending.append)
+        self._log = BoundLogger(logger, [_render_with_time if clock else _render], {"v": VERSION})
 
     def decisions(self, target: str, decisions: Iterable[object], *, dry_run: bool = False) -> bool:
         """Log `reasons.Decision`s. False means that they are not on record: don't page out."""
@@ -50,8 +50,8 @@ class AuditLog:
         return self._flush()
 
     def _flush(self) -> bool:
-        data = b"".join(self._lines.pending)
-        self._lines.pending.clear()
+        data = b"".join(self._pending)
+        self._pending.clear()
         if data:
             self._write(data)
         return True
@@ -77,7 +77,7 @@ class LiveAuditLog(AuditLog):
         return self.problem is None
 
     def _flush(self) -> bool:
-        count = len(self._lines.pending)
+        count = len(self._pending)
         try:
             return super()._flush()
         except OSError as error:
