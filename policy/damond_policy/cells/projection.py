@@ -6,8 +6,8 @@ from operator import attrgetter
 
 import numpy as np
 
-from damond_policy.arrays import Bools, Floats, Ints, count_from
-from damond_policy.cells import SPACE_SHIFT, Cells, to_keys
+from damond_policy.arrays import Floats, Ints, count_from
+from damond_policy.cells import SPACE_SHIFT, Cells, inherit, to_keys
 from damond_policy.cells.ranges import Ranges, cut, inside, joined, overlapped, union
 
 MAX_CELLS = 1 << 16
@@ -72,7 +72,7 @@ class Projector:
         fullest = max(snapshots, key=lambda each: len(each.start))
         if len(fullest.start) <= MAX_CELLS and (had_stood or self._pinned):
             cells = _cells_of(fullest)
-            if had_stood or (self._pinned and _same_cuts(cells, self._pinned)[1].all()):
+            if had_stood or (self._pinned and _same_cuts(cells, self._pinned)):
                 counts = _placed(snapshots, cells)
                 if counts is not None:
                     self._pinned, self._pinned_layout = cells, _layout_of(fullest)
@@ -89,18 +89,17 @@ def _cells_of(regions: Regions) -> Cells:
     return Cells(regions.space.copy(), regions.start.copy(), regions.end.copy())
 
 
-def _same_cuts(new: Cells, old: Cells) -> tuple[Ints, Bools]:
-    """Each new cell's origin, and whether it is exactly that old cell or overlaps none."""
-    origin = new.origins(old)
-    return origin, (origin < 0) | (old.start[origin] == new.start) & (old.end[origin] == new.end)
+def _same_cuts(new: Cells, old: Cells) -> bool:
+    """Whether each new cell is exactly an old one, or overlaps none."""
+    return np.array_equal(new.among(old), new.origins(old))
 
 
 def _placed(snapshots: Sequence[Regions], cells: Cells) -> Floats | None:
     """The counts of `cells`, if every region is one of them."""
     counts = np.full(len(cells), np.nan, np.float32)
     for each in snapshots:
-        origin, same = _same_cuts(_cells_of(each), cells)
-        if not (same & (origin >= 0)).all():
+        origin = _cells_of(each).among(cells)
+        if (origin < 0).any():
             return None
         counts[origin] = np.nan_to_num(counts[origin]) + each.accesses
     return counts
@@ -119,8 +118,10 @@ class _Grid:
         self._unit = 1
         self._credit = float(_REFINE_BURST)
         self._ticks = 0
-        self._marks: Ints = np.empty(0, np.int64)
-        self._set_cells(self._marks, self._marks, self._marks)
+        self._cells = Cells.uniform(0)
+        none: Ints = np.empty(0, np.int64)
+        self._marks = self._seen_at = self._start = self._end = self._size = self._reach = none
+        """`_reach` is, per cell, where the run of adjacent cells that it belongs to ends."""
 
     def project(self, snapshots: Sequence[Regions]) -> tuple[Cells, Floats]:
         *places, accesses = map(np.concatenate, zip(*map(_COLUMNS, snapshots), strict=True))
@@ -132,11 +133,11 @@ class _Grid:
         self._credit = min(_REFINE_BURST, self._credit + 1 / _REFINE_TICKS)
 
         first, stop = overlapped((self._start, self._end), start, end)
-        if not self._covers(start, end, first, stop):
-            self._lay_out(start, end, hot)
-            first, stop = overlapped((self._start, self._end), start, end)
-        elif self._credit >= 1 and self._blurs(end[hot] - start[hot], first[hot], stop[hot]):
-            self._credit -= 1
+        covered = self._covers(start, end, first, stop)
+        may_refine = covered and self._credit >= 1
+        refine = may_refine and self._blurs(end[hot] - start[hot], first[hot], stop[hot])
+        if refine or not covered:
+            self._credit -= refine
             self._lay_out(start, end, hot)
             first, stop = overlapped((self._start, self._end), start, end)
 
@@ -184,19 +185,10 @@ class _Grid:
         reach = high[low.searchsorted(cuts, "right") - 1]
         ends = np.minimum(reach, np.append(cuts[1:], high[-1]))
         if not (np.array_equal(cuts, self._start) and np.array_equal(ends, self._end)):
-            self._set_cells(cuts, ends, reach)
-
-    def _set_cells(self, start: Ints, end: Ints, reach: Ints) -> None:
-        """`reach` is, per cell, where the run of adjacent cells that it belongs to ends."""
-        cells = Cells.of_keys(np.arange(MAX_SPACES), start, end)
-        seen_at = np.full(len(start), self._ticks)
-        if len(start) and len(self._start):
-            origin = cells.origins(self._cells)
-            seen_at = np.where(origin >= 0, self._seen_at[origin], seen_at)
-        self._cells: Cells = cells
-        self._seen_at: Ints = seen_at
-        self._start: Ints = start
-        self._end, self._size, self._reach = end, end - start, reach
+            cells = Cells.of_keys(np.arange(MAX_SPACES), cuts, ends)
+            self._seen_at = inherit(self._seen_at, cells.origins(self._cells), self._ticks)
+            self._cells, self._start, self._end = cells, cuts, ends
+            self._size, self._reach = ends - cuts, reach
 
 
 def _power_of_two(value: float | Floats, *, up: bool) -> Ints:
