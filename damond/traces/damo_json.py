@@ -18,14 +18,13 @@ from damond.traces.damo_numbers import Number
 from damond.traces.damo_regions import RegionList, RegionLists
 from damond.traces.nesting import nests_deeper
 from damond.traces.snapshot import (
-    MAX_SOURCES,
     MAX_TIME_S,
     Aggregations,
     Remarks,
     Snapshot,
     TraceError,
     in_order,
-    too_many_sources,
+    limit_sources,
 )
 from damond_policy.arrays import Ints
 
@@ -140,8 +139,7 @@ def read_damo_json(chunks: Iterable[bytes], remarks: Remarks) -> Iterator[Snapsh
         source = _source_name(record)
         longest_s = _longest_s(record.intervals)
         entries[source] += (_entry(record, each, lists, longest_s) for each in record.snapshots)
-        if len(entries) > MAX_SOURCES:
-            raise too_many_sources(source)
+        limit_sources(len(entries), source)
         if record.scheme_idx is not None:
             remarks.add_once("The trace holds only the regions that a DAMOS scheme tried.")
     for source, listed in entries.items():

@@ -7,7 +7,7 @@ import numpy as np
 
 from damond.traces import damo_numbers as numbers
 from damond.traces.damo_numbers import Number
-from damond.traces.snapshot import MAX_REGIONS, TraceError, all_in_order, too_many_regions
+from damond.traces.snapshot import TraceError, all_in_order, limit_regions
 from damond_policy.arrays import Ints
 
 _BATCH_ROWS = 2048
@@ -50,8 +50,7 @@ class RegionLists:
             regions = _decode(text)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise TraceError(f"{_place(self.count, offset)}: {error}.") from None
-        if len(regions) > MAX_REGIONS:
-            raise too_many_regions(_place(self.count, offset))
+        limit_regions(len(regions), _place(self.count, offset))
         self._waiting.append((offset, regions))
         self.count += 1
         self.rows += len(regions)

@@ -10,14 +10,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from damond.traces.snapshot import (
-    MAX_REGIONS,
     MAX_TIME_S,
     Aggregations,
     Remarks,
     Snapshot,
     TraceError,
     in_order,
-    too_many_regions,
+    limit_regions,
 )
 from damond.traces.stream import Stream
 from damond_policy.arrays import Ints
@@ -62,8 +61,7 @@ def _snapshot(
     targets, total = [], 0
     for _ in range(nr_targets):
         target, count = target_format.unpack(_exactly(stream, target_format.size))
-        if (total := total + count) > MAX_REGIONS:
-            raise too_many_regions(place)
+        limit_regions(total := total + count, place)
         regions = np.frombuffer(_exactly(stream, count * _REGION.itemsize), _REGION)
         rows: tuple[Ints, ...] = tuple(regions[name].astype(np.int64) for name in _COLUMNS)
         targets.append((target, rows))

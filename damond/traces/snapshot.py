@@ -102,8 +102,7 @@ class Aggregations:
             order = sorted(targets)
             space = np.repeat(order, [len(targets[each][0]) for each in order])
             start, end, accesses = map(np.concatenate, zip(*map(targets.get, order), strict=True))
-        if len(start) > MAX_REGIONS:
-            raise too_many_regions(f"time {self.time_s:.6f}")
+        limit_regions(len(start), f"time {self.time_s:.6f}")
         return [Snapshot(space, start, end, accesses, self.source, self.time_s, *self._lengths_s)]
 
     def _space_of(self, target: int | None) -> int:
@@ -146,9 +145,11 @@ def in_order(rows: tuple[Ints, ...], name: str, remarks: Remarks) -> tuple[Ints,
     return start, end, accesses
 
 
-def too_many_regions(place: str) -> TraceError:
-    return TraceError(f"{place}: a snapshot has more than {MAX_REGIONS:,} regions.")
+def limit_regions(count: int, place: str) -> None:
+    if count > MAX_REGIONS:
+        raise TraceError(f"{place}: a snapshot has more than {MAX_REGIONS:,} regions.")
 
 
-def too_many_sources(place: str) -> TraceError:
-    return TraceError(f"{place}: the trace has more than {MAX_SOURCES:,} kdamonds.")
+def limit_sources(count: int, place: str) -> None:
+    if count > MAX_SOURCES:
+        raise TraceError(f"{place}: the trace has more than {MAX_SOURCES:,} kdamonds.")

@@ -10,14 +10,12 @@ import numpy as np
 from damond.traces.perf_trace import as_ftrace, has_perf_trace
 from damond.traces.rows import EventRows, TextBlock
 from damond.traces.snapshot import (
-    MAX_REGIONS,
-    MAX_SOURCES,
     Aggregations,
     Remarks,
     Snapshot,
     TraceError,
-    too_many_regions,
-    too_many_sources,
+    limit_regions,
+    limit_sources,
 )
 from damond_policy.arrays import Ints
 
@@ -181,10 +179,9 @@ class TextParser:
             if same and rows.start.item(row) >= partial.end and time_s <= partial.latest_s:
                 return partial
             self._note_incomplete(partial)
-        if nr_regions > MAX_REGIONS:
-            raise too_many_regions(f"line {line:,}")
-        if len(self._partial) > MAX_SOURCES:
-            raise too_many_sources(f"line {line:,}")
+        place = f"line {line:,}"
+        limit_regions(nr_regions, place)
+        limit_sources(len(self._partial), place)
         partial = self._partial[task] = _Partial(target, nr_regions, time_s, line)
         return partial
 
@@ -232,9 +229,8 @@ class TextParser:
         if task in self._sources and whole.time_s < self._sources[task].time_s - _CLOCK_SKEW_S:
             # `damo convert` writes all of one target's snapshots before the next target's.
             name = f"{task} target {whole.target}"
-        if name not in self._sources and len(self._sources) >= MAX_SOURCES:
-            raise too_many_sources(f"line {whole.line:,}")
         source = self._sources.setdefault(name, Aggregations(name))
+        limit_sources(len(self._sources), f"line {whole.line:,}")
         self._source_of[task, whole.target] = source
         return source
 
