@@ -7,7 +7,7 @@ from damond.traces import open_trace
 from damond_policy.predict.model import Model
 from damond_policy.training.dataset import LabelledRows, sample
 from damond_policy.training.explanation import store_reports
-from damond_policy.training.fit import fit
+from damond_policy.training.fit import Recipe
 from damond_policy.training.simulator import simulate
 
 FOLDER = Path(__file__).resolve().parent
@@ -44,8 +44,10 @@ def build(*without: str) -> Model:
     """The default model, or one that has seen no recording of the programs `without`."""
     traces = [path for path in CORPUS if program(path) not in without]
     rows = LabelledRows.join([_simulated(), *map(_recorded, traces)])
-    about = {"simulated_programs": PROGRAMS, "recordings": ", ".join(t.name for t in traces)}
-    return fit(rows.features, rows.hot, seed=SEED, about=about)  # type: ignore[arg-type]
+    recordings = ", ".join(trace.name for trace in traces)
+    return Recipe(seed=SEED).fit(
+        rows.features, rows.hot, simulated_programs=PROGRAMS, recordings=recordings
+    )
 
 
 def main() -> None:

@@ -11,9 +11,10 @@ import numpy as np
 from damond_policy.arrays import Bools, Floats
 from damond_policy.predict.features import COLUMN, NAMES
 from damond_policy.training.behaviour import BEHAVIOURS
+from damond_policy.training.fit import Recipe
 from damond_policy.training.scores import Score, losses, score
 from damond_policy.training.splits import blocks
-from damond_policy.training.validation import Recipe, cross_predict
+from damond_policy.training.validation import cross_predict
 from damond_policy.training.workloads import WorkloadRows
 
 WORST_CELLS = 10

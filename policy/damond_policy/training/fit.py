@@ -1,6 +1,8 @@
 """Fitting a model to labelled rows, the same way every time."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import lightgbm
 import numpy as np
@@ -9,6 +11,8 @@ from pydantic import JsonValue
 from damond_policy.arrays import Bools, Floats
 from damond_policy.predict.features import COLUMN, FEATURES, NAMES
 from damond_policy.predict.model import Model
+from damond_policy.training.dataset import LabelledRows
+from damond_policy.training.scores import has_both_classes
 
 # Small, because every cell is scored at every tick and every decision is explained.
 PARAMETERS: dict[str, JsonValue] = {
@@ -28,46 +32,48 @@ _REPEATABLE: dict[str, JsonValue] = {
 }
 
 
-def fit(
-    features: Floats,
-    hot: Bools,
-    *,
-    seed: int = 0,
-    names: Sequence[str] = NAMES,
-    parameters: Mapping[str, JsonValue] = PARAMETERS,
-    about: Mapping[str, JsonValue] | None = None,
-) -> Model:
-    """Train on the named columns of `features`. `about` goes into the manifest."""
-    data = _dataset(features, hot, names, parameters, seed)
-    training = {"rows": len(hot), "seed": seed, "parameters": dict(parameters), **(about or {})}
-    return Model.of_booster(lightgbm.train(data.params or {}, data), training)
+@dataclass(frozen=True)
+class Recipe:
+    """A way of training."""
+
+    names: Sequence[str] = NAMES
+    parameters: Mapping[str, JsonValue] = field(default_factory=lambda: PARAMETERS)
+    seed: int = 0
+    background: LabelledRows | None = None
+    """Rows that every fit adds, and that no score counts."""
+
+    def can_fit(self, hot: Bools) -> bool:
+        return self.background is not None or has_both_classes(hot)
+
+    def fit(self, features: Floats, hot: Bools, **about: JsonValue) -> Model:
+        """`about` goes into the manifest."""
+        data, count = self._dataset(features, hot), len(hot) + len(self.background or ())
+        training = {"rows": count, "seed": self.seed, "parameters": dict(self.parameters)}
+        return Model.of_booster(lightgbm.train(data.params or {}, data), {**training, **about})
+
+    def fit_each(self, rows: LabelledRows, subsets: Sequence[Bools]) -> list[Model | None]:
+        """A model of each subset of the rows, or None where one can't be trained."""
+        # They share their bins, which take half of a fit.
+        data = self._dataset(rows.features, rows.hot)
+        always = np.ones(len(self.background or ()), bool)
+
+        def fit_one(subset: Bools) -> Model:
+            part = data.subset(np.flatnonzero(np.append(subset, always)).tolist())
+            return Model.of_booster(lightgbm.train(data.params or {}, part), {})
+
+        return [fit_one(each) if self.can_fit(rows.hot[each]) else None for each in subsets]
+
+    def _dataset(self, features: Floats, hot: Bools) -> lightgbm.Dataset:
+        columns = [COLUMN[name] for name in self.names]
+        rising = [int(FEATURES[column].only_heats) for column in columns]
+        monotone = {"monotone_constraints": rising, "monotone_constraints_method": "intermediate"}
+        settings = {**_REPEATABLE, **monotone, **self.parameters, "seed": self.seed}
+        if more := self.background:
+            features, hot = np.vstack([features, more.features]), np.append(hot, more.hot)
+        names = list(self.names)
+        return lightgbm.Dataset(features[:, columns], hot, feature_name=names, params=settings)
 
 
-def fit_subsets(
-    features: Floats,
-    hot: Bools,
-    subsets: Iterable[Bools],
-    *,
-    seed: int,
-    names: Sequence[str],
-    parameters: Mapping[str, JsonValue],
-) -> Iterator[Model]:
-    """A model of each subset of the rows. They share their bins, which take half of a fit."""
-    data = _dataset(features, hot, names, parameters, seed)
-    for subset in subsets:
-        part = data.subset(np.flatnonzero(subset).tolist())
-        yield Model.of_booster(lightgbm.train(data.params or {}, part), {})
-
-
-def _dataset(
-    features: Floats,
-    hot: Bools,
-    names: Sequence[str],
-    parameters: Mapping[str, JsonValue],
-    seed: int,
-) -> lightgbm.Dataset:
-    columns = [COLUMN[name] for name in names]
-    rising = [int(FEATURES[column].only_heats) for column in columns]
-    monotone = {"monotone_constraints": rising, "monotone_constraints_method": "intermediate"}
-    settings = {**_REPEATABLE, **monotone, **parameters, "seed": seed}
-    return lightgbm.Dataset(features[:, columns], hot, feature_name=list(names), params=settings)
+def fit(features: Floats, hot: Bools, **recipe: Any) -> Model:
+    """Train once, by the `Recipe` that has these fields."""
+    return Recipe(**recipe).fit(features, hot)

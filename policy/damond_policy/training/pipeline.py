@@ -18,10 +18,11 @@ from damond_policy.training.blame import Blame, blame
 from damond_policy.training.dataset import LabelledRows, sample
 from damond_policy.training.diagnostics import Diagnostics, diagnose
 from damond_policy.training.explanation import Explanation, explain
+from damond_policy.training.fit import Recipe
 from damond_policy.training.scores import Score, score
 from damond_policy.training.simulator import simulate
 from damond_policy.training.splits import TEST_SHARE, forward_folds, split_between, time_at
-from damond_policy.training.validation import Recipe, Trial, Tuning, cross_predict
+from damond_policy.training.validation import Trial, Tuning, cross_predict
 from damond_policy.training.verdict import Verdict, judge, replay
 from damond_policy.training.workloads import Workload, WorkloadRows, pooled
 
@@ -204,7 +205,7 @@ class Training:
         ]
         simulated = len(self.recipe.background or ())
         about = {"horizon_s": self.options.horizon_s, "simulated_rows": simulated}
-        return self.recipe.fit(self.rows, {**about, "workloads": workloads})
+        return self.recipe.fit(self.rows.features, self.rows.hot, **about, workloads=workloads)
 
     def finish(self, known: Validation, embedded: Model) -> Trained:
         """Train the model, and use the test period."""

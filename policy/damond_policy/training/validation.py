@@ -1,19 +1,16 @@
 """Judging a way of training without the test period: folds, unseen workloads, trials, tuning."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import compress
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pydantic import JsonValue
 lazy import optuna
 
 from damond_policy.arrays import Bools, Floats
-from damond_policy.predict.features import NAMES
 from damond_policy.predict.model import Model
-from damond_policy.training.dataset import LabelledRows
-from damond_policy.training.fit import PARAMETERS, fit, fit_subsets
-from damond_policy.training.scores import Score, difference, has_both_classes, score
+from damond_policy.training.fit import Recipe
+from damond_policy.training.scores import Score, difference, score
 from damond_policy.training.splits import Split
 from damond_policy.training.workloads import WorkloadRows
 
@@ -21,47 +18,6 @@ MAX_GROUPS = 8
 """With more workloads than this, several are left out at a time."""
 MIN_GAIN = 0.0005
 """A smaller change of AUC is no reason to change the features."""
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A way of training."""
-
-    names: Sequence[str] = NAMES
-    parameters: Mapping[str, JsonValue] = field(default_factory=lambda: PARAMETERS)
-    seed: int = 0
-    background: LabelledRows | None = None
-    """Rows that every fit adds, and that no score counts."""
-
-    def can_fit(self, hot: Bools) -> bool:
-        return self.background is not None or has_both_classes(hot)
-
-    def fit(self, rows: LabelledRows, about: Mapping[str, JsonValue] | None = None) -> Model:
-        return fit(
-            *self._with_background(rows),
-            seed=self.seed,
-            names=self.names,
-            parameters=self.parameters,
-            about=about,
-        )
-
-    def fit_each(self, rows: LabelledRows, subsets: Sequence[Bools]) -> list[Model | None]:
-        """A model of each subset of the rows, or None where one can't be trained."""
-        usable = [self.can_fit(rows.hot[each]) for each in subsets]
-        always = np.ones(len(self.background or ()), bool)
-        models = fit_subsets(
-            *self._with_background(rows),
-            (np.append(each, always) for each in compress(subsets, usable)),
-            seed=self.seed,
-            names=self.names,
-            parameters=self.parameters,
-        )
-        return [next(models) if each else None for each in usable]
-
-    def _with_background(self, rows: LabelledRows) -> tuple[Floats, Bools]:
-        if not (more := self.background):
-            return rows.features, rows.hot
-        return np.vstack([rows.features, more.features]), np.append(rows.hot, more.hot)
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,9 @@ from damond_policy.observation import Observation
 from damond_policy.predict.features import COLUMN
 from damond_policy.predict.model import Model
 from damond_policy.training import pipeline, verdict
-from damond_policy.training.fit import fit
+from damond_policy.training.fit import Recipe, fit
 from damond_policy.training.pipeline import Options, Training
 from damond_policy.training.tail import Tail
-from damond_policy.training.validation import Recipe
 from damond_policy.training.verdict import Replay, Replayed, judge, replay
 from damond_policy.training.workloads import Sampling, collect
 
