@@ -68,7 +68,8 @@ class Cells:
     def step(self, index: Ints, offset: Ints) -> Ints:
         """The indexes of the cells `offset` on from `index`. They stop where its space does."""
         first, last = self._space_limits
-        reached: Ints = np.minimum(np.maximum(index + offset, first[index]), last[index])
+        wanted, first, last = index + offset, first[index], last[index]
+        reached: Ints = np.minimum(np.maximum(wanted, first), last)
         return reached
 
     def around(self, values: np.ndarray, reach: int) -> Floats:
@@ -107,7 +108,7 @@ class Cells:
                 found = theirs.start + old.end[theirs].searchsorted(point, "right")
                 found = np.minimum(found, theirs.stop - 1)
                 overlaps = (old.start[found] < end) & (old.end[found] > start)
-                origin[mine] = np.where(overlaps, found, origin[mine])
+                np.copyto(origin[mine], found, where=overlaps)
         return origin
 
     def among(self, others: Cells) -> Ints:

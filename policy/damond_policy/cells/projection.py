@@ -183,7 +183,8 @@ class _Grid:
             around = np.union1d(below, below + self._unit * (below < self._marks))
             self._marks = inside(around, low, high) if self._unit < step else around[:0]
         reach = high[low.searchsorted(cuts, "right") - 1]
-        ends = np.minimum(reach, np.append(cuts[1:], high[-1]))
+        following = np.append(cuts[1:], high[-1])
+        ends = np.minimum(reach, following)
         if not (np.array_equal(cuts, self._start) and np.array_equal(ends, self._end)):
             cells = Cells.of_keys(np.arange(MAX_SPACES), cuts, ends)
             self._seen_at = inherit(self._seen_at, cells.origins(self._cells), self._ticks)

@@ -29,8 +29,8 @@ class Feature:
 
 def _phase(view: View) -> Floats:
     pause_s = view.history.pause_s
-    phase: Floats = np.where(pause_s > 0, view.history.idle_s / np.maximum(pause_s, 1e-3), 0)
-    return phase
+    phase: Floats = view.history.idle_s / np.maximum(pause_s, 1e-3)
+    return np.where(pause_s > 0, phase, 0)
 
 
 FEATURES = (

@@ -140,7 +140,8 @@ class History(Stateful):
         first = self.pause_s[cells] == 0
         self.pause_s[cells] += np.where(first, 1, 0.3) * (pause_s - self.pause_s[cells])
         gap_s = self.time_s - self.burst_s[cells]
-        self.gaps_s[1:, cells] = np.where(first, gap_s, self.gaps_s[:-1, cells])
+        older_s = np.where(first, gap_s, self.gaps_s[:-1, cells])
+        self.gaps_s[1:, cells] = older_s
         self.gaps_s[0, cells] = gap_s
         ordered = np.sort(self.gaps_s[:, cells], axis=0)
         self.gap_median_s[cells] = (ordered[1] + ordered[2]) / 2

@@ -155,7 +155,8 @@ class Rhythms(Stateful):
         on_time = np.abs(errors_s) <= tolerance_s
         # The bursts of a cell's established rhythms land in its other slots' windows by chance.
         # A window so wide that one often would is kept open for a burst of its own.
-        beats = (self.evidence[:, fired] >= ESTABLISHED) / np.maximum(self.period_s[:, fired], 1)
+        beat_s = np.maximum(self.period_s[:, fired], 1)
+        beats = (self.evidence[:, fired] >= ESTABLISHED) / beat_s
         others_due = (beats * on_time).sum(axis=0) - beats * on_time
         on_time &= tolerance_s * others_due < _MAX_CHANCE_BEATS
         slot, row = np.nonzero(on_time)
@@ -189,8 +190,11 @@ class Rhythms(Stateful):
         period_s, hit_share = self.period_s[:, cells], self.hit_share[:, cells]
         evidence, slots = self.evidence[:, cells], np.arange(SLOTS)[:, None]
         # The first axis is the sound slot, the second its echo.
-        times = np.rint(period_s / np.maximum(period_s[:, None], 1))
-        off_s = np.abs(period_s - times * period_s[:, None])
+        sound_s = period_s[:, None]
+        divisor_s = np.maximum(sound_s, 1)
+        ratio = period_s / divisor_s
+        times = np.rint(ratio)
+        off_s = np.abs(period_s - times * sound_s)
         echoes = (times > 1) | ((times == 1) & (slots > slots[:, None]))
         echoes &= hit & hit[:, None] & (times <= _MAX_MULTIPLE)
         echoes &= off_s < _ECHO_PERIODS * period_s + _ECHO_S
@@ -213,7 +217,8 @@ class Rhythms(Stateful):
         age_s = (now_s - self.stray_s.take(cells, axis=1)).astype(np.float32)
         self.stray_s[1:, cells] = self.stray_s[:-1, cells]
         self.stray_s[0, cells] = now_s
-        self.stray_count[cells] = np.minimum(self.stray_count[cells] + 1, STRAYS)
+        count = self.stray_count[cells] + 1
+        self.stray_count[cells] = np.minimum(count, STRAYS)
 
         real = age_s < NEVER_S
         jitter_s = _FIRST_JITTER_TICKS * tick_s + _FIRST_JITTER_PERIODS * age_s

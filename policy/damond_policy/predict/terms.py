@@ -125,7 +125,8 @@ class Outlook:
 
     def burst_chance(self) -> Floats:
         own, group = self.rhythm_chances
-        timed = np.maximum(own, group * self.view.joins_share[self.cells])
+        joined = group * self.view.joins_share[self.cells]
+        timed = np.maximum(own, joined)
         chance: Floats = 1 - (1 - timed) * np.exp(-self.expected(self.view.pooled_stray_rate))
         return chance
 

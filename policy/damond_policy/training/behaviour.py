@@ -55,7 +55,8 @@ class Behaviours(Stateful):
         for direction in (1, -1):
             chain = layout.step(fired, -direction * np.arange(3)[:, None])
             steps_s = -np.diff(self.burst_s[chain], axis=0)
-            self.swept[chain[:, ((steps_s > 0) & (steps_s <= _MAX_STEP_S)).all(axis=0)]] |= 1
+            in_step = ((steps_s > 0) & (steps_s <= _MAX_STEP_S)).all(axis=0)
+            self.swept[chain[:, in_step]] |= 1
 
     def of(self, cells: Ints) -> tuple[Ints, Floats]:
         """An index into `BEHAVIOURS` for each cell, and its period, or 0 without one."""

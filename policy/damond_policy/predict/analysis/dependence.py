@@ -93,7 +93,8 @@ def bins_of(values: Floats, among: Floats, count: int) -> Ints:
     known = among[~np.isnan(among)]
     steps = np.linspace(0, 1, count + 1)
     edges = np.quantile(known, steps, method="nearest") if len(known) else steps
-    common = np.unique(edges[1:][edges[1:] == edges[:-1]])
+    repeats = edges[1:] == edges[:-1]
+    common = edges[1:][repeats]
     edges = np.union1d(edges[1:-1], np.nextafter(common, np.inf))
     return np.where(np.isnan(values), len(edges) + 1, np.searchsorted(edges, values, "right"))
 
