@@ -1,7 +1,5 @@
 """A report that is written once, and shown in a terminal or as a page."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +10,8 @@ from damond.report import page, terminal
 from damond.text import printable
 
 _TERMINAL_STYLES = {"verdict": "bold", "warning": "yellow", "muted": "dim"}
+
+type Drawing = Callable[[Axes], object]
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,17 @@ class Table:
     text_columns: int = 1
     """How many of the first columns hold words. The others hold numbers."""
 
+    @staticmethod
+    def of[T](items: Iterable[T], *columns: tuple[str, Callable[[T], str]], text: int = 1) -> Table:
+        """A row for each item. A column is its title, and what it shows of an item."""
+        rows = [[show(item) for _, show in columns] for item in items]
+        return Table([title for title, _ in columns], rows, text)
+
 
 @dataclass(frozen=True)
 class Chart:
     caption: str
-    draw: Callable[[Axes], object]
+    draw: Drawing
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """One self-contained HTML page. Call `require_html` before the work, and the rest after it."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import io

@@ -1,16 +1,14 @@
 """The diagnostics of a report."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np
 lazy from matplotlib.axes import Axes
 
 from damond.report.document import Chart, Charts, Heading, ReportBlock, Table, Text
-from damond.report.model.figures import number
+from damond.report.model.figures import number, numbered
 from damond.report.page import GREY
-from damond_policy.training.diagnostics import CLASSES, Bin, Curve, Diagnostics, Timing
+from damond_policy.training.diagnostics import Bin, Curve, Diagnostics, Timing
 
 _RECALLS = (0.5, 0.8, 0.9, 0.95, 0.99)
 
@@ -21,19 +19,11 @@ def diagnostics_blocks(found: Diagnostics, source: str) -> Iterator[ReportBlock]
         f"From {found.score.rows:,} {source}. A row is one cell at one tick. It is hot if the cell "
         f"was accessed within the horizon, and called hot if p_hot is {found.threshold} or more."
     )
-    yield Table(
-        ["Really", "Called cold", "Called hot", "Precision", "Recall", "F1"],
-        [
-            [
-                name,
-                *(f"{count:,} ({share:.1%})" for count, share in zip(counts, shares, strict=True)),
-                *map(number, (each.precision, each.recall, each.f1)),
-            ]
-            for name, counts, shares, each in zip(
-                CLASSES, found.confusion, found.confusion_shares, found.classes, strict=True
-            )
-        ],
-    )
+    rows = []
+    for each, counts in zip(found.classes, found.confusion, strict=True):
+        called = (f"{count:,} ({count / found.score.rows:.1%})" for count in counts)
+        rows.append([each.name, *called, *map(number, (each.precision, each.recall, each.f1))])
+    yield Table(["Really", "Called cold", "Called hot", "Precision", "Recall", "F1"], rows)
     if found.roc and found.precision_recall:
         yield from _curves(found.roc, found.precision_recall)
     else:
@@ -88,24 +78,18 @@ def _calibration(bins: list[Bin]) -> Iterator[ReportBlock]:
 
     yield Heading("Calibration", 3)
     yield Charts([Chart("On the dotted line, p_hot means what it says.", draw)])
-    yield Table(
-        ["p_hot", "Rows", "Mean p_hot", "Really hot"],
-        [
-            [f"{b.low:.1f} to {b.high:.1f}", f"{b.rows:,}", number(b.predicted), number(b.actual)]
-            for b in bins
-        ],
+    yield Table.of(
+        bins,
+        ("p_hot", lambda each: f"{each.low:.1f} to {each.high:.1f}"),
+        ("Rows", lambda each: f"{each.rows:,}"),
+        ("Mean p_hot", lambda each: number(each.predicted)),
+        ("Really hot", lambda each: number(each.actual)),
     )
 
 
 def _timing(timing: Timing) -> Iterator[ReportBlock]:
-    names = [
-        f"< {b.high:g}"
-        if b.low is None
-        else f"> {b.low:g}"
-        if b.high is None
-        else f"{b.low:g} to {b.high:g}"
-        for b in timing.histogram
-    ]
+    first, *closed, last = timing.histogram
+    names = [f"< {first.high:g}", *(f"{b.low:g} to {b.high:g}" for b in closed), f"> {last.low:g}"]
     counts = [each.rows for each in timing.histogram]
 
     def draw_histogram(axes: Axes) -> None:
@@ -133,15 +117,9 @@ def _timing(timing: Timing) -> Iterator[ReportBlock]:
         Chart("A sample of rows. On the dotted line, the burst came when expected.", draw_scatter),
     ]
     yield Charts(charts, [Table(["Residual (s)", "", "Rows"], bars, 2)])
-    yield Table(
-        ["Decile", "Mean until_next (s)", "Mean residual (s)", "Median residual (s)"],
-        [
-            [
-                str(i),
-                f"{d.until_next_s:.1f}",
-                f"{d.mean_residual_s:+z.1f}",
-                f"{d.median_residual_s:+z.1f}",
-            ]
-            for i, d in enumerate(timing.deciles, 1)
-        ],
-    )
+    header = ["Decile", "Mean until_next (s)", "Mean residual (s)", "Median residual (s)"]
+    rows = [
+        [f"{d.until_next_s:.1f}", f"{d.mean_residual_s:+z.1f}", f"{d.median_residual_s:+z.1f}"]
+        for d in timing.deciles
+    ]
+    yield Table(header, numbered(rows))

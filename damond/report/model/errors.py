@@ -17,21 +17,16 @@ def error_blocks(found: Blame | None, compared: str) -> Iterator[ReportBlock]:
         f"{compared} Excess is the model's log loss less the reference's: what seeing the workload "
         "would have taught it. Behaviours and periods are derived from each cell's last bursts."
     )
-    yield Table(
-        ["By", "Slice", "Rows", "Loss", "Excess", "AUC", "Ref. AUC"],
-        [
-            [
-                each.by,
-                each.name,
-                f"{each.model.rows:,}",
-                number(each.model.log_loss),
-                f"{each.excess_loss:+z.3f}",
-                number(each.model.auc),
-                number(each.reference.auc),
-            ]
-            for each in (found.whole, *found.slices)
-        ],
-        2,
+    yield Table.of(
+        (found.whole, *found.slices),
+        ("By", lambda part: part.by),
+        ("Slice", lambda part: part.name),
+        ("Rows", lambda part: f"{part.model.rows:,}"),
+        ("Loss", lambda part: number(part.model.log_loss)),
+        ("Excess", lambda part: f"{part.excess_loss:+z.3f}"),
+        ("AUC", lambda part: number(part.model.auc)),
+        ("Ref. AUC", lambda part: number(part.reference.auc)),
+        text=2,
     )
     yield from _guilty(found)
     yield Heading("Worst cells by raw loss, which may be unpredictable", 3)
@@ -50,30 +45,23 @@ def _guilty(found: Blame) -> Iterator[ReportBlock]:
         f"of {guilty.excess_loss:+.3f}, against {found.whole.excess_loss:+z.3f} overall. These "
         "features move its predictions most; a negative SHAP value pushes toward cold."
     )
-    yield Table(
-        ["Feature", "Mean SHAP", "Elsewhere", "Median", "Elsewhere"],
-        [
-            [
-                clue.feature,
-                f"{clue.mean_shap:+.3f}",
-                f"{clue.mean_shap_elsewhere:+.3f}",
-                feature_value(clue.feature, clue.median),
-                feature_value(clue.feature, clue.median_elsewhere),
-            ]
-            for clue in found.clues
-        ],
+    yield Table.of(
+        found.clues,
+        ("Feature", lambda clue: clue.feature),
+        ("Mean SHAP", lambda clue: f"{clue.mean_shap:+.3f}"),
+        ("Elsewhere", lambda clue: f"{clue.mean_shap_elsewhere:+.3f}"),
+        ("Median", lambda clue: feature_value(clue.feature, clue.median)),
+        ("Elsewhere", lambda clue: feature_value(clue.feature, clue.median_elsewhere)),
     )
 
 
 def _cells(cells: list[CellLoss]) -> Table:
-    rows = [
-        [
-            each.workload,
-            address_range(each.start, each.end),
-            each.behaviour,
-            f"{each.log_loss:.3f}",
-            f"{each.excess_loss:+.3f}",
-        ]
-        for each in cells
-    ]
-    return Table(["Workload", "Cell", "Behaviour", "Loss", "Excess"], rows, 3)
+    return Table.of(
+        cells,
+        ("Workload", lambda cell: cell.workload),
+        ("Cell", lambda cell: address_range(cell.start, cell.end)),
+        ("Behaviour", lambda cell: cell.behaviour),
+        ("Loss", lambda cell: f"{cell.log_loss:.3f}"),
+        ("Excess", lambda cell: f"{cell.excess_loss:+.3f}"),
+        text=3,
+    )

@@ -1,7 +1,5 @@
 """Importance, partial dependence and one prediction, in a report."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 
@@ -9,7 +7,7 @@ import numpy as np
 lazy from matplotlib.axes import Axes
 
 from damond.report.document import Chart, Charts, Heading, ReportBlock, Table, Text
-from damond.report.model.figures import address_range, feature_value, number
+from damond.report.model.figures import address_range, feature_value, number, numbered
 from damond.report.page import BLUE, GREY, RED
 from damond_policy.predict.analysis.dependence import MOSTLY, Dependence
 from damond_policy.predict.features import COLUMN, FEATURES
@@ -26,30 +24,19 @@ def importance_blocks(found: Explanation) -> Iterator[ReportBlock]:
         f"shuffled in {found.rows:,} held-out rows. Mean |SHAP| is how far it moves a prediction, "
         "in log-odds."
     )
-    yield Table(
-        ["Feature", "Gain", "Splits", "Permutation", "Mean |SHAP|", "Group"],
-        [
-            [
-                each.feature,
-                f"{each.gain_share:.1%}",
-                str(each.splits),
-                number(each.permutation, "z.4f"),
-                f"{each.mean_abs_shap:.3f}",
-                "" if each.group is None else str(each.group + 1),
-            ]
-            for each in found.importance
-        ],
+    yield Table.of(
+        found.importance,
+        ("Feature", lambda each: each.feature),
+        ("Gain", lambda each: f"{each.gain_share:.1%}"),
+        ("Splits", lambda each: str(each.splits)),
+        ("Permutation", lambda each: number(each.permutation, "z.4f")),
+        ("Mean |SHAP|", lambda each: f"{each.mean_abs_shap:.3f}"),
+        ("Group", lambda each: "" if each.group is None else str(each.group + 1)),
     )
     if found.groups:
         yield Text("Features in a group are redundant: each covers for the others when shuffled.")
-        yield Table(
-            ["Group", "Features", "Permuted together"],
-            [
-                [str(index), ", ".join(group.features), number(group.permutation, "z.4f")]
-                for index, group in enumerate(found.groups, 1)
-            ],
-            2,
-        )
+        rows = [[", ".join(g.features), number(g.permutation, "z.4f")] for g in found.groups]
+        yield Table(["Group", "Features", "Permuted together"], numbered(rows), 2)
 
 
 def dependence_blocks(curves: list[Dependence]) -> Iterator[ReportBlock]:
@@ -74,12 +61,12 @@ def _caption(curve: Dependence) -> str:
     return f"{curve.feature}: {meaning} {_links(curve)} Grey lines are single rows."
 
 
-def _spaced(curve: Dependence, count: int) -> list[int]:
-    return sorted({round(each) for each in np.linspace(0, len(curve.values) - 1, count)})
+def _spaced(curve: Dependence) -> list[int]:
+    return sorted({round(each) for each in np.linspace(0, len(curve.values) - 1, _LABELLED_POINTS)})
 
 
 def _dependence_rows(curve: Dependence) -> list[list[str]]:
-    points = _spaced(curve, _LABELLED_POINTS)
+    points = _spaced(curve)
     return [
         [curve.feature, *(feature_value(curve.feature, curve.values[i]) for i in points)],
         ["  p_hot", *(f"{'x' * curve.impossible[i]}{curve.mean[i]:.2f}" for i in points)],
@@ -92,9 +79,13 @@ def _draw_dependence(curve: Dependence, axes: Axes) -> None:
     axes.plot(np.transpose(curve.curves), color=GREY, alpha=0.25, linewidth=0.7)
     axes.plot(mean, ".-", color=BLUE, linewidth=2)
     axes.plot(marked, mean[marked], "x", color=RED)
-    ticks = _spaced(curve, _LABELLED_POINTS)
+    ticks = _spaced(curve)
     axes.set_xticks(ticks, [feature_value(curve.feature, curve.values[i]) for i in ticks])
     axes.set(xlabel=f"{curve.feature} ({curve.unit})", ylabel="p_hot", ylim=(-0.03, 1.03))
+
+
+def _effect(points: float, log_odds: float) -> tuple[str, str]:
+    return f"{points:+.1f}", f"{log_odds:+.3f}"
 
 
 def prediction_blocks(one: OnePrediction) -> Iterator[ReportBlock]:
@@ -102,27 +93,15 @@ def prediction_blocks(one: OnePrediction) -> Iterator[ReportBlock]:
     yield Heading("One prediction")
     yield Text(f"{one.workload}, {address_range(one.start, one.end)}, at {one.time_s:.1f} s.")
     effects = [
-        [
-            each.feature,
-            feature_value(each.feature, each.value),
-            each.unit,
-            f"{each.points:+.1f}",
-            f"{each.log_odds:+.3f}",
-        ]
-        for each in parts.effects
+        [e.feature, feature_value(e.feature, e.value), e.unit, *_effect(e.points, e.log_odds)]
+        for e in parts.effects
     ]
     yield Table(
         ["", "Value", "Unit", "Probability points", "Log-odds"],
         [
             ["Average prediction", "", "", f"{100 * parts.average:.1f}", f"{parts.bias:.3f}"],
             *effects,
-            [
-                "All other features",
-                "",
-                "",
-                f"{parts.rest_points:+.1f}",
-                f"{parts.rest_log_odds:+.3f}",
-            ],
+            ["All other features", "", "", *_effect(parts.rest_points, parts.rest_log_odds)],
             ["p_hot", "", "", f"{100 * parts.p_hot:.1f}", f"{parts.margin:.3f}"],
         ],
     )

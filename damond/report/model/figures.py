@@ -11,6 +11,10 @@ def number(value: float | None, form: str = ".3f") -> str:
     return DASH if value is None else format(value, form)
 
 
+def numbered(rows: list[list[str]]) -> list[list[str]]:
+    return [[str(index), *row] for index, row in enumerate(rows, 1)]
+
+
 def feature_value(feature: str, value: float) -> str:
     """Some features say "none expected" with a huge number, which may have been divided by H."""
     if feature in _MAY_BE_NONE and abs(value) >= NEVER_S / 10:

@@ -7,7 +7,7 @@ from damond.report.document import Heading, ReportBlock, Table, Text
 from damond.report.model.diagnostics import diagnostics_blocks
 from damond.report.model.errors import error_blocks
 from damond.report.model.explanation import dependence_blocks, importance_blocks
-from damond.report.model.figures import number
+from damond.report.model.figures import number, numbered
 from damond.units import format_duration, format_size
 from damond_policy.training.leaks import MIN_ROWS, Finding, Leaks
 from damond_policy.training.pipeline import Trained, Unseen, Validation
@@ -78,19 +78,11 @@ def _folds(known: Validation, horizon_s: float) -> Iterator[ReportBlock]:
         f"{horizon_s:g} s, by a model of the rows before it, with a gap of one horizon."
         + (simulated if known.simulated_rows else "")
     )
-    yield Table(
-        ["Fold", "Rows", "Hot", "AUC", "Log loss"],
-        [
-            [
-                str(i),
-                f"{f.rows:,}",
-                number(f.hot_share, ".1%"),
-                number(f.auc, ".4f"),
-                number(f.log_loss, ".4f"),
-            ]
-            for i, f in enumerate(known.folds, 1)
-        ],
-    )
+    rows = [
+        [f"{f.rows:,}", number(f.hot_share, ".1%"), number(f.auc, ".4f"), number(f.log_loss, ".4f")]
+        for f in known.folds
+    ]
+    yield Table(["Fold", "Rows", "Hot", "AUC", "Log loss"], numbered(rows))
 
 
 def _tuning(tuning: Tuning) -> Text:
@@ -119,14 +111,11 @@ def _unseen(unseen: list[Unseen]) -> Iterator[ReportBlock]:
 def _trial(trial: Trial) -> Iterator[ReportBlock]:
     changes = [f"-{name}" for name in trial.dropped] + [f"+{name}" for name in trial.added]
     yield Heading(f"Change of features: {', '.join(changes) or 'none'}", 3)
-    folds = zip(trial.before, trial.after, trial.gains, strict=True)
-    yield Table(
-        ["Fold", "AUC before", "AUC after", "Gain"],
-        [
-            [str(i), number(old.auc, ".4f"), number(new.auc, ".4f"), number(gain, "+z.4f")]
-            for i, (old, new, gain) in enumerate(folds, 1)
-        ],
-    )
+    rows = [
+        [number(old.auc, ".4f"), number(new.auc, ".4f"), number(gain, "+z.4f")]
+        for old, new, gain in zip(trial.before, trial.after, trial.gains, strict=True)
+    ]
+    yield Table(["Fold", "AUC before", "AUC after", "Gain"], numbered(rows))
     yield Text(f"{_OUTCOMES[trial.outcome]}: the mean gain is {number(trial.mean_gain, '+z.4f')}.")
 
 
@@ -137,34 +126,27 @@ def _comparison(verdict: Verdict) -> Iterator[ReportBlock]:
         "Refaults are the memory that the program would have had to wait for, at equal saving."
     )
     test, others = verdict.test, verdict.other_horizons
-    yield Table(
-        ["", "New", "Embedded"],
-        [
-            ["AUC", number(test.new.auc, ".4f"), number(test.embedded.auc, ".4f")],
-            ["Log loss", number(test.new.log_loss, ".4f"), number(test.embedded.log_loss, ".4f")],
-            [
-                "AUC at other horizons",
-                number(others.new.auc, ".4f"),
-                number(others.embedded.auc, ".4f"),
-            ],
-        ],
-    )
-    yield Table(
-        ["Replay", "Scored", "Saved", "Refaults: new", "Embedded"],
-        [
-            [
-                each.workload,
-                format_duration(each.scored_s),
-                " / ".join(
-                    dict.fromkeys(f"{m.saved_share:.1%}" for m in (each.new, each.embedded))
-                ),
-                *(format_size(model.refault_bytes) for model in (each.new, each.embedded)),
-            ]
-            for each in verdict.replays
-        ],
+    scores = {
+        "AUC": (test.new.auc, test.embedded.auc),
+        "Log loss": (test.new.log_loss, test.embedded.log_loss),
+        "AUC at other horizons": (others.new.auc, others.embedded.auc),
+    }
+    rows = [[name, *(number(each, ".4f") for each in pair)] for name, pair in scores.items()]
+    yield Table(["", "New", "Embedded"], rows)
+    yield Table.of(
+        verdict.replays,
+        ("Replay", lambda each: each.workload),
+        ("Scored", lambda each: format_duration(each.scored_s)),
+        ("Saved", lambda each: _shares(each.new.saved_share, each.embedded.saved_share)),
+        ("Refaults: new", lambda each: format_size(each.new.refault_bytes)),
+        ("Embedded", lambda each: format_size(each.embedded.refault_bytes)),
     )
     checks = [["pass" if check.passed else "FAIL", check.text] for check in verdict.checks]
     yield Table(["Check", "The new model"], checks, 2)
+
+
+def _shares(*shares: float) -> str:
+    return " / ".join(dict.fromkeys(f"{share:.1%}" for share in shares))
 
 
 def _verdict(verdict: Verdict, folder: Path, simulator: bool) -> Iterator[ReportBlock]:
