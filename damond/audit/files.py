@@ -52,7 +52,10 @@ class RotatedFiles:
         with open(self.path, "a+b", buffering=0, opener=_private) as file:
             found = os.fstat(file.fileno())
             size = found.st_size
-            if found.st_mode & 0o077 and self.path.is_file():
+            if not stat.S_ISREG(found.st_mode):
+                file.write(data)  # /dev/null never fills, and rotation would rename it.
+                return b""
+            if found.st_mode & 0o077:
                 os.fchmod(file.fileno(), 0o600)
             if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
                 data = b"\n" + data  # A crash cut the last line short.

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import resource
 import signal
 from contextlib import contextmanager
@@ -140,3 +141,10 @@ def test_a_file_that_rotation_would_delete_is_refused(tmp_path):
     (tmp_path / "run.7").write_text("mine\n")
     with pytest.raises(InputError, match=r"run\.7 is not an audit log"):
         refuse_other_file(tmp_path / "run")
+
+
+def test_a_device_is_never_rotated(tmp_path):
+    os.mkfifo(device := tmp_path / "null")
+    RotatedFiles(device, 800).write(100 * b'{"v":1}\n')
+    assert list(tmp_path.iterdir()) == [device]
+    assert device.is_fifo()
