@@ -15,10 +15,10 @@ from damond.traces.damo_json import read_damo_json
 from damond.traces.recording import RecordingReader
 from damond.traces.snapshot import Remarks, Snapshot, TraceError
 from damond.traces.stream import Stream, as_utf8, chunks_of, inflated, is_compressed
-from damond.traces.survey import Survey
 from damond.traces.text import read_text, without_colours
 from damond.traces.ticks import Tick, Ticker
 from damond.traces.tools import TOOLS, refuse_unfinished, text_of
+from damond.traces.totals import Totals
 from damond_policy.errors import InputError
 
 _HEAD_BYTES = 4096
@@ -39,16 +39,17 @@ _UNREAD = {
 }
 
 
-class Trace:
+class Trace(Totals):
     """Ticks that can be read once. The totals and remarks are complete after the last."""
 
     format: str
     """`recording`, `text`, `damo JSON`, `damo binary`, `perf.data` or `trace.dat`."""
 
     def __init__(self, path: Path) -> None:
+        super().__init__()
         piped = str(path) == "-"
         self.name = "standard input" if piped else str(path)
-        self._remarks, self._survey = Remarks(), Survey()
+        self._remarks = Remarks()
         self._recording: RecordingReader | None = None
         self._snapshots: Iterator[Snapshot] = iter(())
         self._size_bytes = self._read_bytes = 0
@@ -75,7 +76,7 @@ class Trace:
                         f"by snapshot {self.snapshots:,}, time has jumped ahead by over 10 years. "
                         "If traces were joined, give each as a file of its own."
                     )
-                self._survey.see_tick(tick)
+                self._see_tick(tick)
                 yield tick
 
     def raw_snapshots(self) -> Iterator[Snapshot]:
@@ -92,25 +93,6 @@ class Trace:
         return min(1.0, self._read_bytes / self._size_bytes) if self._size_bytes else None
 
     @property
-    def snapshots(self) -> int:
-        return self._survey.snapshots
-
-    @property
-    def rows(self) -> int:
-        """Regions, counted over all snapshots."""
-        return self._survey.rows
-
-    @property
-    def duration_s(self) -> float:
-        """From the first snapshot to the last."""
-        return self._survey.duration_s
-
-    @property
-    def stretch(self) -> float:
-        """The time that has any source, over the longest source's: 2 if one restarted halfway."""
-        return self._survey.stretch
-
-    @property
     def residency_known(self) -> bool:
         """False if idle ranges may be address space that was never resident."""
         return self._recording is not None and self._recording.residency_known
@@ -120,14 +102,14 @@ class Trace:
         adaptive = not self.residency_known
         return [
             *self._remarks.sentences(),
-            *self._survey.shortcomings(adaptive=adaptive),
-            *self._survey.caveats(adaptive=adaptive),
+            *self._shortcomings(adaptive=adaptive),
+            *self._caveats(adaptive=adaptive),
         ]
 
     @property
     def can_judge(self) -> bool:
         """False if a remark says that the trace is too short or coarse, or shows no access."""
-        return not self._survey.shortcomings(adaptive=not self.residency_known)
+        return not self._shortcomings(adaptive=not self.residency_known)
 
     def _open(self, file: BufferedIOBase, stack: ExitStack) -> None:
         status = os.fstat(file.fileno())
@@ -174,7 +156,7 @@ class Trace:
 
     def _counted_snapshots(self) -> Iterator[Snapshot]:
         for snapshot in self._snapshots:
-            self._survey.see_snapshot(snapshot, snapshot.time_s)
+            self._see_snapshot(snapshot, snapshot.time_s)
             yield snapshot
 
     def _projected_ticks(self) -> Iterator[Tick]:
@@ -190,7 +172,7 @@ class Trace:
             time_s = tick.observation.time_s
             time_s += shifts_s.setdefault(tick.source, now_s - time_s)
             now_s = max(now_s, time_s)
-            self._survey.see_snapshot(_as_snapshot(tick), time_s)
+            self._see_snapshot(_as_snapshot(tick), time_s)
             yield tick
 
     @contextmanager

@@ -30,10 +30,11 @@ class _Source:
     ticks: int = 0
 
 
-class Survey:
+class Totals:
     def __init__(self) -> None:
         self.snapshots = 0
         self.rows = 0
+        """Regions, counted over all snapshots."""
         self._sources: dict[str, _Source] = {}
         self._spans_s: dict[str, tuple[float, float]] = {}
         self._gaps = 0
@@ -45,10 +46,12 @@ class Survey:
 
     @property
     def duration_s(self) -> float:
+        """From the first snapshot to the last."""
         return float(np.ptp(list(self._spans_s.values()) or 0))
 
     @property
     def stretch(self) -> float:
+        """The time that has any source, over the longest source's: 2 if one restarted halfway."""
         longest_s, union_s, reached_s = 0.0, 0.0, -np.inf
         for first_s, last_s in sorted(self._spans_s.values()):
             longest_s = max(longest_s, last_s - first_s)
@@ -56,7 +59,7 @@ class Survey:
             reached_s = max(reached_s, last_s)
         return union_s / longest_s if longest_s else 1.0
 
-    def see_snapshot(self, snapshot: Snapshot, time_s: float) -> None:
+    def _see_snapshot(self, snapshot: Snapshot, time_s: float) -> None:
         """`time_s` is on a clock that all sources share."""
         self._spans_s[snapshot.source] = self._spans_s.get(snapshot.source, (time_s,))[0], time_s
         self.snapshots += 1
@@ -66,7 +69,7 @@ class Survey:
             self._lowest_address = min(self._lowest_address, snapshot.start.item(0))
             self._several_spaces |= snapshot.space.item(0) != snapshot.space.item(-1)
 
-    def see_tick(self, tick: Tick) -> None:
+    def _see_tick(self, tick: Tick) -> None:
         source, seen = self._sources.setdefault(tick.source, _Source()), tick.observation
         missing_s = seen.time_s - source.time_s - seen.covered_s
         if source.ticks and missing_s >= _GAP_S:
@@ -78,7 +81,7 @@ class Survey:
         source.ticks += 1
         self._accessed = self._accessed or bool(np.any(seen.accesses > 0))
 
-    def shortcomings(self, *, adaptive: bool) -> list[str]:
+    def _shortcomings(self, *, adaptive: bool) -> list[str]:
         """Why a replay can't be trusted. `adaptive` is false if damond chose the regions."""
         if not self._sources:
             return []
@@ -108,7 +111,7 @@ class Survey:
             remarks.append("The trace shows no access at all. Check that its target was running.")
         return remarks
 
-    def caveats(self, *, adaptive: bool) -> list[str]:
+    def _caveats(self, *, adaptive: bool) -> list[str]:
         remarks = []
         if self._gaps:
             remarks.append(
