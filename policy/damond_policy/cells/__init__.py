@@ -69,8 +69,7 @@ class Cells:
         """The indexes of the cells `offset` on from `index`. They stop where its space does."""
         first, last = self._space_limits
         wanted, first, last = index + offset, first[index], last[index]
-        reached: Ints = np.minimum(np.maximum(wanted, first), last)
-        return reached
+        return np.minimum(np.maximum(wanted, first), last)
 
     def around(self, values: np.ndarray, reach: int) -> Floats:
         """The sum over each cell and `reach` cells, 31 at most, on each side of it in its space."""

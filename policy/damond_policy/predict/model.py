@@ -42,8 +42,7 @@ class Manifest(_Versioned):
 
 def probability(margin: Floats) -> Floats:
     """Log-odds as a probability."""
-    chance: Floats = 1 / (1 + np.exp(-margin))
-    return chance
+    return 1 / (1 + np.exp(-margin))
 
 
 class Model:
@@ -106,8 +105,7 @@ class Model:
         margins = self.booster.predict(
             np.ascontiguousarray(used[new]), raw_score=True, num_threads=1
         )
-        by_row: Floats = np.asarray(margins)[new.cumsum() - 1]
-        return by_row
+        return np.asarray(margins)[new.cumsum() - 1]
 
     def predict(self, rows: Floats) -> Floats:
         """`p_hot` for each row."""

@@ -59,13 +59,11 @@ _ECHO_HIT_SHARE = 0.2  # A multiple that hits this much more often is a rhythm o
 def _likelihood(error_s: Floats, jitter_s: Floats, stray_rate: Floats) -> Floats:
     """The log of how much likelier a burst this far off time is under a rhythm than by chance."""
     density = _T_PEAK / jitter_s / (1 + (error_s / jitter_s) ** 2 / 3) ** 2
-    ratio: Floats = np.log(_MISS_CHANCE + (1 - _MISS_CHANCE) * density / stray_rate)
-    return ratio
+    return np.log(_MISS_CHANCE + (1 - _MISS_CHANCE) * density / stray_rate)
 
 
 def _sigmoid(x: Floats) -> Floats:
-    chance: Floats = 0.5 + 0.5 * np.tanh(0.5 * x)
-    return chance
+    return 0.5 + 0.5 * np.tanh(0.5 * x)
 
 
 class Rhythms(Stateful):
@@ -122,8 +120,7 @@ class Rhythms(Stateful):
 
     def _tolerance_s(self, slots: tuple[Ints | slice, Ints]) -> Floats:
         jitter_s, period_s = self.jitter_s[slots], self.period_s[slots]
-        tolerance_s: Floats = np.minimum(_WINDOW_JITTERS * jitter_s, _WINDOW_PERIODS * period_s)
-        return tolerance_s
+        return np.minimum(_WINDOW_JITTERS * jitter_s, _WINDOW_PERIODS * period_s)
 
     def _drop(self, slots: tuple[Ints, Ints]) -> None:
         self.period_s[slots], self.evidence[slots], self.confidence[slots] = 0, _DROPPED, 0

@@ -69,8 +69,7 @@ class View:
     def persistence(self) -> Floats:
         """The chance that old rates still hold. A silence that they can't explain says not."""
         odds = _STOPPED_ODDS * np.exp(np.minimum(self.silence, _MAX_SILENCE))
-        chance: Floats = _LASTING + _FADING / (1 + odds)
-        return chance
+        return _LASTING + _FADING / (1 + odds)
 
     @cached_property
     def pooled_stray_rate(self) -> Floats:
@@ -120,8 +119,7 @@ class Outlook:
             horizon_s = np.concatenate([horizon_s, horizon_s])
         until_s = self.view.until_due_s[:, columns]
         chances = self.history.rhythms.chances(until_s, columns, horizon_s)
-        own_and_group: Floats = 1 - (1 - chances).prod(axis=0).reshape(2, -1)
-        return own_and_group
+        return 1 - (1 - chances).prod(axis=0).reshape(2, -1)
 
     def burst_chance(self) -> Floats:
         own, group = self.rhythm_chances

@@ -39,8 +39,7 @@ class LabelledRows:
 
     def at_horizon(self, horizon_s: float) -> Bools:
         """Which rows look exactly this far ahead."""
-        matches: Bools = self.horizon_s == np.float32(horizon_s)
-        return matches
+        return self.horizon_s == np.float32(horizon_s)
 
     def at_most(self, count: int, seed: int = 0) -> Self:
         """An even draw from the rows, in their order."""

@@ -47,5 +47,4 @@ class Fingerprint:
     def _rare_marks(self) -> np.ndarray:
         """A run that repeats within a trace would also repeat in another trace of the program."""
         marks, counts = np.unique(self._marks, return_counts=True)
-        rare: np.ndarray = marks[counts == 1]
-        return rare
+        return marks[counts == 1]

@@ -102,8 +102,7 @@ def _curve(tail: Tail, from_s: float, model: Model, horizon_s: float, share: flo
         sums += rows["damond"].sum(axis=0)
         monitored += rows["monitored"].sum()
     curve = sums[:, [FAR, REFAULT, PAGEOUT]] / (monitored or 1, 1, 1)
-    ordered: Floats = curve[curve[:, 0].argsort()]
-    return ordered
+    return curve[curve[:, 0].argsort()]
 
 
 def _planned(
