@@ -169,9 +169,7 @@ def store_reports(folder: Path, model: Model, held_out: LabelledRows, source: st
 
     `held_out` are rows that it did not train on, and `source` says where they came from.
     """
-    diagnostics = diagnose(held_out, model.predict(held_out.features))
-    parts = {"source": source, "diagnostics": diagnostics}
-    store(folder / DIAGNOSTICS_FILE, model, len(held_out), parts)
+    found = diagnose(held_out, model.predict(held_out.features))
+    store(folder / DIAGNOSTICS_FILE, model, len(held_out), source, diagnostics=found)
     explanation = explain(model, held_out)
-    parts = {"source": source, "explanation": explanation}
-    store(folder / EXPLANATION_FILE, model, explanation.rows, parts)
+    store(folder / EXPLANATION_FILE, model, explanation.rows, source, explanation=explanation)

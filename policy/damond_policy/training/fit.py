@@ -47,9 +47,9 @@ class Recipe:
 
     def fit(self, features: Floats, hot: Bools, **about: JsonValue) -> Model:
         """`about` goes into the manifest."""
-        data, count = self._dataset(features, hot), len(hot) + len(self.background or ())
-        training = {"rows": count, "seed": self.seed, "parameters": dict(self.parameters)}
-        return Model.of_booster(lightgbm.train(data.params or {}, data), {**training, **about})
+        data, rows = self._dataset(features, hot), len(hot) + len(self.background or ())
+        about = {"rows": rows, "seed": self.seed, "parameters": dict(self.parameters), **about}
+        return Model.of_booster(lightgbm.train(data.params or {}, data), about)
 
     def fit_each(self, rows: LabelledRows, subsets: Sequence[Bools]) -> list[Model | None]:
         """A model of each subset of the rows, or None where one can't be trained."""

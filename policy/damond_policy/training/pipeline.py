@@ -83,18 +83,13 @@ class Trained:
 
     def save(self, folder: Path) -> None:
         """Write the model and its reports, which name no address, into an existing folder."""
-        self.model.save(folder)
-        known = self.validation
-        parts: dict[str, object] = {
-            "source": "out-of-fold predictions",
-            "diagnostics": known.diagnostics,
-            "folds": known.folds,
-            "unseen": known.unseen,
-            "verdict": self.verdict,
-        }
-        store(folder / DIAGNOSTICS_FILE, self.model, known.diagnostics.score.rows, parts)
-        parts = {"source": "the test period", "explanation": self.explanation}
-        store(folder / EXPLANATION_FILE, self.model, self.explanation.rows, parts)
+        model, known, explanation = self.model, self.validation, self.explanation
+        model.save(folder)
+        rows, source = known.diagnostics.score.rows, "out-of-fold predictions"
+        parts = {"diagnostics": known.diagnostics, "folds": known.folds, "unseen": known.unseen}
+        store(folder / DIAGNOSTICS_FILE, model, rows, source, **parts, verdict=self.verdict)
+        rows, source = explanation.rows, "the test period"
+        store(folder / EXPLANATION_FILE, model, rows, source, explanation=explanation)
 
 
 @lru_cache(maxsize=1)
