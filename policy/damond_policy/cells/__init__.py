@@ -68,8 +68,8 @@ class Cells:
     def step(self, index: Ints, offset: Ints) -> Ints:
         """The indexes of the cells `offset` on from `index`. They stop where its space does."""
         first, last = self._space_limits
-        wanted, first, last = index + offset, first[index], last[index]
-        return np.minimum(np.maximum(wanted, first), last)
+        reached: Ints = np.maximum(index + offset, first[index])
+        return np.minimum(reached, last[index])
 
     def around(self, values: np.ndarray, reach: int) -> Floats:
         """The sum over each cell and `reach` cells, 31 at most, on each side of it in its space."""

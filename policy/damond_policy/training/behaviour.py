@@ -56,7 +56,8 @@ class Behaviours(Stateful):
             chain = layout.step(fired, -direction * np.arange(3)[:, None])
             steps_s = -np.diff(self.burst_s[chain], axis=0)
             in_step = ((steps_s > 0) & (steps_s <= _MAX_STEP_S)).all(axis=0)
-            self.swept[chain[:, in_step]] |= 1
+            swept = chain[:, in_step]
+            self.swept[swept] |= 1
 
     def of(self, cells: Ints) -> tuple[Ints, Floats]:
         """An index into `BEHAVIOURS` for each cell, and its period, or 0 without one."""
