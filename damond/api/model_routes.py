@@ -1,7 +1,7 @@
 """Questions about a model. Those that take real work are answered one at a time."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from threading import Lock
 from typing import Annotated
 
@@ -64,12 +64,9 @@ class ModelRoutes:
         return self._daemon.model(target_of(request, self._daemon))
 
     def _stored(self, request: Request, name: str) -> bytes:
-        folder = self._model(request).folder
-        try:
-            if folder:
+        if folder := self._model(request).folder:
+            with suppress(FileNotFoundError):
                 return (folder / name).read_bytes()
-        except FileNotFoundError:
-            pass
         raise HTTPNotFound(description=f"this model has no {name}: `damond train` writes one")
 
     def on_get(self, request: Request, response: Response) -> None:

@@ -1,6 +1,6 @@
 """`damond explain`."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Annotated
 
 import typer
@@ -23,11 +23,9 @@ lazy from damond_policy.training.workloads import Sampling
 
 def _parse_address(text: str) -> int:
     """Hexadecimal with 0x, or decimal as `predict` and the audit log write it."""
-    try:
+    with suppress(ValueError):
         if 0 <= (address := int(text.strip()[:40], 0)) < 2**63:
             return address
-    except ValueError:
-        pass
     raise ValueError(f"{text[:40]!r} is not an address: write it like 0x7f3a00000000")
 
 

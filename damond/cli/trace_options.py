@@ -34,17 +34,14 @@ def trace_argument(help: str, metavar: str | None = None) -> Any:
 
 
 def _readable(context: typer.Context, given: Any) -> Any:
-    for path in () if context.resilient_parsing else _each(given):
+    paths = given if isinstance(given, list | tuple) else [given]
+    for path in () if context.resilient_parsing else map(Path, paths):
         if str(path) != "-" and os.access(path, os.F_OK) and not os.access(path, os.R_OK):
             raise InputError(
                 f"{path}: Permission denied. Run this with sudo, or make the file yours: "
                 f'sudo chown "$USER" {shlex.quote(str(path))}'
             )
     return given
-
-
-def _each(given: Any) -> list[Path]:
-    return [Path(each) for each in (given if isinstance(given, list | tuple) else [given])]
 
 
 def settings_from(**given: float | None) -> Settings:
