@@ -1,6 +1,7 @@
 """The terminal: results on standard output, progress on standard error."""
 
 from collections.abc import Generator
+from contextlib import nullcontext
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -29,11 +30,12 @@ def progress() -> Progress:
     )
 
 
-def shown(trace: Trace, verb: str) -> Generator[Tick]:
+def shown(trace: Trace, verb: str, bars: Progress | None = None) -> Generator[Tick]:
     """A trace's ticks, under a bar that follows how much of it has been read."""
-    with progress() as bars:
+    with nullcontext(bars) if bars else progress() as bars:
         task = bars.add_task(verb, total=None)
         for tick in trace:
             if not bars.disable and (share := trace.progress) is not None:
                 bars.update(task, total=1, completed=share)
             yield tick
+        bars.remove_task(task)

@@ -1,17 +1,17 @@
 """Reads traces into workloads, with progress."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rich.progress import Progress
 
 from damond.report.document import Text
+from damond.report.terminal import shown
 from damond.text import printable
 from damond.traces import Trace, open_trace
 from damond.units import format_duration
 from damond_policy.errors import InputError
-from damond_policy.observation import Observation
 from damond_policy.training.workloads import Sampling, Workload, collect
 
 JSON_VERSION = 1
@@ -40,7 +40,9 @@ class Reader:
         for path in paths:
             with open_trace(path) as trace:
                 name = printable(self._name(path, trace))
-                workloads += collect(name, self._ticks(name, trace), self.sampling, len(self.paths))
+                ticks = shown(trace, f"Reading {name}", self.progress)
+                observations = ((printable(tick.source), tick.observation) for tick in ticks)
+                workloads += collect(name, observations, self.sampling, len(self.paths))
                 self.remarks += [f"{name}: {remark}" for remark in trace.remarks]
         return workloads
 
@@ -70,11 +72,3 @@ class Reader:
     def _name(self, path: Path, trace: Trace) -> str:
         unique = [each.name for each in self.paths].count(path.name) == 1
         return path.name if unique and str(path) != "-" else trace.name
-
-    def _ticks(self, name: str, trace: Trace) -> Iterator[tuple[str, Observation]]:
-        task = self.progress.add_task(f"Reading {name}", total=1)
-        for number, tick in enumerate(trace):
-            if number % 64 == 0:
-                self.progress.update(task, completed=trace.progress)
-            yield printable(tick.source), tick.observation
-        self.progress.remove_task(task)
