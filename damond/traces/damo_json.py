@@ -33,6 +33,7 @@ MAX_ROWS = 50_000_000
 """A target's snapshots come only after all of the last target's, so all rows are held."""
 MAX_SNAPSHOT_BYTES = 192 << 20
 MAX_DEPTH = 64
+_DEFAULT_SAMPLES = 20  # In an aggregation, with DAMON's default intervals.
 _SPARE_OUTLINE_BYTES = 4 << 20
 _OUTLINE_BYTES_PER_SNAPSHOT = 1 << 10
 
@@ -60,6 +61,20 @@ class _Intervals(msgspec.Struct):
     sample_us: Number
     aggr_us: Number
     intervals_goal: _Goal | None = None
+
+    def samples(self) -> int:
+        """How many an aggregation has."""
+        ratio = numbers.seconds(self.aggr_us, 1e-6) / numbers.seconds(self.sample_us, 1e-6)
+        return min(max(round(ratio), 1), 1 << 32)
+
+    def longest_s(self) -> float | None:
+        """The longest aggregation that these allow. Tuning keeps its number of samples."""
+        try:
+            if (goal := self.intervals_goal) and numbers.counts([goal.aggrs]).item():
+                return numbers.seconds(goal.max_sample_us, 1e-6) * self.samples()
+            return numbers.seconds(self.aggr_us, 1e-6)
+        except ValueError, ArithmeticError:
+            return None  # The times alone then tell what a gap is.
 
 
 class _Record(msgspec.Struct):
@@ -137,7 +152,7 @@ def read_damo_json(chunks: Iterable[bytes], remarks: Remarks) -> Iterator[Snapsh
     entries: dict[str, list[_Entry]] = defaultdict(list)
     for record in _records(splitter, remarks):
         source = _source_name(record)
-        longest_s = _longest_s(record.intervals)
+        longest_s = record.intervals.longest_s() if record.intervals else None
         entries[source] += (_entry(record, each, lists, longest_s) for each in record.snapshots)
         limit_sources(len(entries), source)
         if record.scheme_idx is not None:
@@ -174,7 +189,8 @@ def _entry(
         if snapshot.start_time is not None:
             span_s = max(0, time_s - numbers.seconds(snapshot.start_time, 1e-9)) or None
         if lists[number].in_percent:
-            counts = np.ceil(counts * _samples(record.intervals) / 10_000).astype(np.int64)
+            samples = record.intervals.samples() if record.intervals else _DEFAULT_SAMPLES
+            counts = np.ceil(counts * samples / 10_000).astype(np.int64)
         target = None if record.target_id is None else int(record.target_id)
     except (ValueError, IndexError, ArithmeticError) as error:
         raise TraceError(f"snapshot {number + 1:,}: {error}.") from None
@@ -199,27 +215,6 @@ def _targets(
     for target, rows in parts:
         if ordered := in_order(rows, f"Snapshot {entry.number + 1:,}", remarks):
             yield target, ordered
-
-
-def _longest_s(intervals: _Intervals | None) -> float | None:
-    """The longest aggregation that the intervals allow. Tuning keeps its number of samples."""
-    if intervals is None:
-        return None
-    goal = intervals.intervals_goal
-    try:
-        if goal and numbers.counts([goal.aggrs]).item():
-            return numbers.seconds(goal.max_sample_us, 1e-6) * _samples(intervals)
-        return numbers.seconds(intervals.aggr_us, 1e-6)
-    except ValueError, ArithmeticError:
-        return None  # The times alone then tell what a gap is.
-
-
-def _samples(intervals: _Intervals | None) -> float:
-    """How many samples an aggregation has. DAMON's default is 20."""
-    if intervals is None:
-        return 20
-    samples = numbers.seconds(intervals.aggr_us, 1e-6) / numbers.seconds(intervals.sample_us, 1e-6)
-    return min(max(round(samples), 1), 1 << 32)
 
 
 def _source_name(record: _Record) -> str:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from damond.traces.snapshot import Remarks, TraceError
-from damond.traces.stream import CHUNK_BYTES, Stream
+from damond.traces.stream import Stream
 from damond_policy.errors import DamondError, InputError
 
 MAGIC = b"\x89damond\n"
@@ -95,7 +95,7 @@ def read_frames(stream: Stream, remarks: Remarks) -> Iterator[tuple[str, bytes]]
         payload, whole = _payload(stream, place)
         if payload is None:
             # After a power cut, the blocks that never reached the disk read as zeros.
-            if whole or any(any(chunk) for chunk in iter(lambda: stream.read(CHUNK_BYTES), b"")):
+            if whole or any(any(chunk) for chunk in stream):
                 raise TraceError(
                     f"{place}: the recording is damaged. `head -c` can keep the part before."
                 )
