@@ -109,8 +109,9 @@ class _Grid:
     """Cells cut at aligned addresses: evenly everywhere, and finer where accesses were seen.
 
     Half of the budget goes to the even cut. The rest follows accessed regions, so a few busy
-    megabytes inside an idle terabyte keep their detail. Starts, ends and marks are keys, `first`
-    and `stop` are indexes of cells, and `hot` has the indexes of the accessed regions.
+    megabytes inside an idle terabyte keep their detail. Unlike `grid.lay_out`, it keeps its cuts as
+    marks, since each snapshot has other regions. Starts, ends and marks are keys, `first` and
+    `stop` are indexes of cells, and `hot` has the indexes of the accessed regions.
     """
 
     def __init__(self) -> None:
