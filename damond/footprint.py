@@ -46,7 +46,7 @@ def for_the_daemon() -> None:
     # Most of structlog is for consoles, and loads rich.
     _import("structlog", lambda importer, _: importer == "structlog")
     # The package's __init__ loads every netlink family, 8 MiB in all, and lists them, so they
-    # can't be lazy. Taskstats needs none of it.
+    # can't be lazy. Taskstats needs none of it, nor sqlite3, which the .deb leaves out.
     if "pyroute2" not in sys.modules and (spec := find_spec("pyroute2")):
         sys.modules["pyroute2"] = module_from_spec(spec)
     # A reload may be the first to need these, after an upgrade has replaced the files.
