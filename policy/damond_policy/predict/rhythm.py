@@ -59,13 +59,11 @@ _ECHO_HIT_SHARE = 0.2  # A multiple that hits this much more often is a rhythm o
 def _likelihood(error_s: Floats, jitter_s: Floats, stray_rate: Floats) -> Floats:
     """The log of how much likelier a burst this far off time is under a rhythm than by chance."""
     density = _T_PEAK / jitter_s / (1 + (error_s / jitter_s) ** 2 / 3) ** 2
-    ratio: Floats = np.log(_MISS_CHANCE + (1 - _MISS_CHANCE) * density / stray_rate)
-    return ratio
+    return np.log(_MISS_CHANCE + (1 - _MISS_CHANCE) * density / stray_rate)
 
 
 def _sigmoid(x: Floats) -> Floats:
-    chance: Floats = 0.5 + 0.5 * np.tanh(0.5 * x)
-    return chance
+    return 0.5 + 0.5 * np.tanh(0.5 * x)
 
 
 class Rhythms(Stateful):
@@ -122,8 +120,7 @@ class Rhythms(Stateful):
 
     def _tolerance_s(self, slots: tuple[Ints | slice, Ints]) -> Floats:
         jitter_s, period_s = self.jitter_s[slots], self.period_s[slots]
-        tolerance_s: Floats = np.minimum(_WINDOW_JITTERS * jitter_s, _WINDOW_PERIODS * period_s)
-        return tolerance_s
+        return np.minimum(_WINDOW_JITTERS * jitter_s, _WINDOW_PERIODS * period_s)
 
     def _drop(self, slots: tuple[Ints, Ints]) -> None:
         self.period_s[slots], self.evidence[slots], self.confidence[slots] = 0, _DROPPED, 0
@@ -155,7 +152,8 @@ class Rhythms(Stateful):
         on_time = np.abs(errors_s) <= tolerance_s
         # The bursts of a cell's established rhythms land in its other slots' windows by chance.
         # A window so wide that one often would is kept open for a burst of its own.
-        beats = (self.evidence[:, fired] >= ESTABLISHED) / np.maximum(self.period_s[:, fired], 1)
+        beat_s = np.maximum(self.period_s[:, fired], 1)
+        beats = (self.evidence[:, fired] >= ESTABLISHED) / beat_s
         others_due = (beats * on_time).sum(axis=0) - beats * on_time
         on_time &= tolerance_s * others_due < _MAX_CHANCE_BEATS
         slot, row = np.nonzero(on_time)
@@ -189,8 +187,11 @@ class Rhythms(Stateful):
         period_s, hit_share = self.period_s[:, cells], self.hit_share[:, cells]
         evidence, slots = self.evidence[:, cells], np.arange(SLOTS)[:, None]
         # The first axis is the sound slot, the second its echo.
-        times = np.rint(period_s / np.maximum(period_s[:, None], 1))
-        off_s = np.abs(period_s - times * period_s[:, None])
+        sound_s = period_s[:, None]
+        divisor_s = np.maximum(sound_s, 1)
+        ratio = period_s / divisor_s
+        times = np.rint(ratio)
+        off_s = np.abs(period_s - times * sound_s)
         echoes = (times > 1) | ((times == 1) & (slots > slots[:, None]))
         echoes &= hit & hit[:, None] & (times <= _MAX_MULTIPLE)
         echoes &= off_s < _ECHO_PERIODS * period_s + _ECHO_S
@@ -213,7 +214,8 @@ class Rhythms(Stateful):
         age_s = (now_s - self.stray_s.take(cells, axis=1)).astype(np.float32)
         self.stray_s[1:, cells] = self.stray_s[:-1, cells]
         self.stray_s[0, cells] = now_s
-        self.stray_count[cells] = np.minimum(self.stray_count[cells] + 1, STRAYS)
+        count = self.stray_count[cells] + 1
+        self.stray_count[cells] = np.minimum(count, STRAYS)
 
         real = age_s < NEVER_S
         jitter_s = _FIRST_JITTER_TICKS * tick_s + _FIRST_JITTER_PERIODS * age_s
