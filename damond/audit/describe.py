@@ -4,6 +4,7 @@ from datetime import datetime
 
 import msgspec
 
+from damond import spaces
 from damond.text import printable
 from damond.units import format_size
 
@@ -72,7 +73,7 @@ def _described(raw: bytes, all_features: bool) -> str:
         if line.event == "outcome":
             details = _outcome(line)
         return printable(f"{title}  [{line.event}] {details}")
-    space = f"pid {line.space}" if line.time else f"space {line.space}"
+    space = spaces.name(line.space) if line.time else f"space {line.space}"
     lines = [
         f"{title}  {line.action}{' (dry run)' if line.dry_run else ''}"
         f"  {space}  {line.start:#x}-{line.end:#x}",

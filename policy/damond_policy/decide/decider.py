@@ -105,7 +105,7 @@ class Decider(Stateful):
         wanted_bytes = np.where(split.aged, 0, far_bytes)
         prefetch, hot_far = self._prefetch(tier, wanted_bytes, scores, limits, settings)
         self.credit_bytes -= float(far_bytes[prefetch].sum())
-        self.out[prefetch] = False
+        self.out[prefetch], self.refreshed_s[prefetch] = False, now_s
 
         movable = self._movable(history, tier, split, settings)
         wait_s = movable * np.maximum(limits.owing_s, limits.waiting_s)

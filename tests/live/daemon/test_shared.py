@@ -1,10 +1,12 @@
 """Shared memory is watched once, predicted, paged out and brought back."""
 
+from contextlib import suppress
+
 import pytest
 
 from testkit.rig import MIB, PAGE, swapped_pages, until
 
-PERIOD_S = 14
+PERIOD_S = 12
 
 
 @pytest.mark.smoke
@@ -46,7 +48,8 @@ def test_timed_jobs_of_new_processes_and_of_workers_find_their_memory_back(rig, 
     web.fork(600)
     worker = web.worker("heap", PERIOD_S)
     # Only reclaim unmaps a page from all who inherited it. Small steps would take minutes.
-    web.cgroup.set("memory.reclaim", "12M swappiness=200")
+    with suppress(BlockingIOError):
+        web.cgroup.set("memory.reclaim", "32M swappiness=200")
     settings = {"horizon": "4s", "save": "60%"}
     daemon.reload({"db": {"pid": database.pid, **settings}, "web": {"pid": web.pid, **settings}})
 
