@@ -19,7 +19,7 @@ GUEST_PACKAGES := qemu-system-x86 busybox-static kmod debian-archive-keyring lib
 	e2fsprogs systemd redis-server sqlite3
 TEST_PACKAGES := chromium dbus curl file linux-perf trace-cmd init-system-helpers binutils \
 	dmsetup gunicorn
-BENCH_PACKAGES := default-jdk-headless nodejs oomd
+BENCH_PACKAGES := default-jdk-headless nodejs oomd postgresql
 
 .PHONY: demo demo-live test lint test-host test-live test-services test-systemd test-smoke \
 	model bench bench-wide soak bench-live bench-defaults deb lock dev guest-tools test-tools FORCE \

@@ -10,16 +10,20 @@ TEXT = BUILT / "events.txt"
 TEXT_BYTES = 1 << 20
 
 
+def is_stale(built: Path, *sources: Path) -> bool:
+    return not built.exists() or any(built.stat().st_mtime < s.stat().st_mtime for s in sources)
+
+
 def build() -> None:
     write_text()
     source, compiled = PROGRAMS / "Shop.java", BUILT / "Shop.class"
-    if not compiled.exists() or compiled.stat().st_mtime < source.stat().st_mtime:
+    if is_stale(compiled, source):
         subprocess.run(["javac", "-d", BUILT, source], check=True)
 
 
 def write_text() -> None:
     BUILT.mkdir(parents=True, exist_ok=True)
-    if not TEXT.exists() or TEXT.stat().st_mtime < Path(__file__).stat().st_mtime:
+    if is_stale(TEXT, Path(__file__)):
         TEXT.write_bytes(_events())
 
 

@@ -4,19 +4,31 @@ import json
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
+from bench.workloads import protocols
 from bench.workloads.assets import BUILT, PROGRAMS, TEXT
 from bench.workloads.script import BATCHES_PER_S, RECORDS_PER_MIB, REQUEST, Script
 
+# In a program's arguments, these stand for a copy's own socket, and its own folder on a disk.
 SOCKET = "{socket}"
+FOLDER = "{folder}"
 
 
 @dataclass(frozen=True)
 class Program:
-    """It answers each line with one line: on SOCKET if its arguments name that, else on stdio."""
+    """It answers commands on a socket if its arguments name SOCKET or FOLDER, else on stdio."""
 
     arguments: tuple[str, ...]
     checksum: str = "checksum"
+    ping: str | None = None
+    """A command that it refuses until it is ready."""
+    protocol: protocols.Protocol = protocols.lines
+    reconnects: bool = False
+    """Whether each command comes on a new connection."""
+    socket: str = SOCKET
+    install: Callable[[Path], None] | None = None
+    """Fills a copy's FOLDER."""
 
 
 def _java(*options: str) -> Program:
@@ -210,13 +222,15 @@ class Workload:
     program: Program
     write: Callable[[Script], None]
     recurring: bool
+    guest_mib: int = 160
+    """The guest's memory for each copy, with the page cache of its files."""
 
     @property
     def name(self) -> str:
         return self.write.__name__.replace("_", "-")
 
     def script(self, seed: int, duration_s: float, scale: float = 1) -> Script:
-        script = Script(f"{self.name} {seed}", scale, duration_s)
+        script = Script(self.name, seed, scale, duration_s)
         self.write(script)
         script.steps.sort()
         return script
@@ -233,7 +247,7 @@ WORKLOADS = {
         Workload(G1_JVM, jvm_g1, recurring=True),
         Workload(NODE, node_tenants, recurring=True),
         Workload(NODE, node_zipf, recurring=False),
-        Workload(NODE, node_large, recurring=True),
+        Workload(NODE, node_large, recurring=True, guest_mib=2150),
         Workload(NUMPY, numpy_epochs, recurring=True),
         Workload(NUMPY, numpy_shuffled, recurring=False),
         Workload(ZLIB, zlib_archiver, recurring=True),

@@ -22,13 +22,16 @@ class Step:
 class Script:
     """The same seed, scale and duration always give the same steps."""
 
-    def __init__(self, seed: str, scale: float, duration_s: float) -> None:
-        self.random = random.Random(seed)
+    def __init__(self, name: str, seed: int, scale: float, duration_s: float) -> None:
+        self.seed = seed
+        self.random = random.Random(f"{name} {seed}")
         self.scale = scale
         self.duration_s = duration_s
         self.change_s = 0.55 * duration_s
         self.setup: list[str] = []
         self.steps: list[Step] = []
+        self.pgbench = False
+        """Whether pgbench sends the requests, beside the steps."""
 
     def mib(self, size_mib: float) -> int:
         return max(1, round(size_mib * self.scale))
