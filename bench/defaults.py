@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.live import meters, policies
+from bench.live import meters, policies, tasks
 from bench.workloads import assets
 from bench.workloads.catalogue import REDIS, SQLITE, Workload, load_redis, load_sqlite, query
 from bench.workloads.instance import Instance, sleep_until
@@ -67,7 +67,8 @@ def _sample(instance: Instance, claimed_bytes: int) -> tuple[float, ...]:
     stat = Path(f"/proc/{instance.process.pid}/stat").read_text().split()
     # A snapshot is a file in RAM here, which is no part of the program.
     used_mib = meters.memory_mib(instance.cgroup) - meters.files_mib(instance.cgroup)
-    return used_mib, claimed_bytes / meters.MIB, meters.swapin_delay_s(instance), int(stat[12])
+    delay_s = tasks.waits(instance.cgroup).swapin_delay_s
+    return used_mib, claimed_bytes / meters.MIB, delay_s, int(stat[12])
 
 
 def _report(name: str, rows: np.ndarray, scored_s: tuple[int, int]) -> None:

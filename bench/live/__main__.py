@@ -12,17 +12,13 @@ from pathlib import Path
 
 import msgspec
 
-from bench.live import results
+from bench.live import guests, results
 from bench.live.results import Plan
-from bench.workloads import assets
+from bench.workloads import services
 
 RESULTS = Path(__file__).resolve().parents[1] / "results"
-WORKLOADS = "redis-cron jvm-tasks sqlite-reports node-zipf"
 SIMULATED_MODEL = RESULTS.parents[1] / "build" / "simulated-model"
-POLICIES = "none damos-10s damos-30s damos-90s senpai memory-high damond-60%"
-# Nine tenths of the large target are never read, so only a higher share asks for prediction.
-LARGE_POLICIES = "none damos-30s damos-90s senpai memory-high damond-95%"
-LARGE_MIB = 2150
+LARGE_MIB = 8192
 LARGE_GUEST = threading.Lock()
 
 
@@ -36,41 +32,45 @@ def _model_that_saw_no_program() -> Path:
 
 
 def plans(options: argparse.Namespace) -> list[Plan]:
-    shared = {
-        "warmup_s": options.warmup,
-        "measure_s": options.measure,
-        "model": str((options.model or _model_that_saw_no_program()).resolve()),
-    }
-    groups = [
-        options.workloads[first : first + options.per_guest]
-        for first in range(0, len(options.workloads), options.per_guest)
-    ]
-    small = [
-        Plan(f"live-seed{seed}-{number}", group, options.policies, seed, **shared)
+    """Check the choice, and build what it needs. Each guest runs all its seeds before the next."""
+    try:
+        chosen = {guest: guests.policies(guest) for guest in options.guests or guests.USUAL}
+    except ValueError as error:
+        sys.exit(str(error))
+    if options.load and not options.load.is_file():
+        sys.exit(f"--load: {options.load} is not a file")
+    for policies in chosen.values():
+        for name in list(filter(services.needs_load, policies)) if not options.load else []:
+            if options.guests:
+                sys.exit(f"{name} needs --load FILE. See docs/benchmarks-live.md.")
+            print(f"Leaving out {name}, which needs --load FILE.")
+            del policies[name]
+    services.build({name for policies in chosen.values() for name in policies}, options.load)
+    model = str((options.model or _model_that_saw_no_program()).resolve())
+    return [
+        Plan(guests.name(guest, seed), policies, seed, options.warmup, options.measure, model)
+        for guest, policies in chosen.items()
         for seed in options.seeds
-        for number, group in enumerate(groups, 1)
+        if policies
     ]
-    large = [
-        Plan(f"live-large{seed}", ["node-large"], LARGE_POLICIES.split(), seed, **shared)
-        for seed in options.large_seeds
-    ]
-    return small + [msgspec.structs.replace(plan, copy_mib=LARGE_MIB) for plan in large]
 
 
 def boot(plan: Plan, out: Path) -> int:
-    memory_mib = 1024 + plan.copy_mib * len(plan.workloads) * len(plan.policies)
+    memory_mib = 1024 + sum(
+        services.EVERY_WORKLOAD[name].guest_mib * len(policies)
+        for name, policies in plan.policies.items()
+    )
     # With two emulated cores, one spins whenever the host has taken the other off its CPU.
-    machine = f"--cpus 1 --memory {memory_mib} --swap {memory_mib + 2048}".split()
+    machine = f"--cpus 1 --memory {memory_mib} --swap {2 * memory_mib + 2048}".split()
     machine += ["--timeout", str(plan.duration_s + 900), "--output", str(out)]
     trial = ["-m", "bench.live", "--out", str(out), "trial", msgspec.json.encode(plan).decode()]
-    guest = ["setpriv", "--pdeathsig", "TERM", sys.executable, "-m", "guest"]
+    guest = ["setpriv", "--pdeathsig", "TERM", sys.executable, "-m", "testkit.guest"]
     # Two large guests at once would need twice the memory.
-    with LARGE_GUEST if plan.copy_mib == LARGE_MIB else nullcontext():
+    with LARGE_GUEST if memory_mib > LARGE_MIB else nullcontext():
         return subprocess.call([*guest, *machine, "--", "python", *trial])
 
 
 def run(options: argparse.Namespace) -> int:
-    assets.build()
     wanted = plans(options)
     with ThreadPoolExecutor(options.jobs) as pool:
         statuses = list(pool.map(lambda plan: boot(plan, options.out), wanted))
@@ -96,7 +96,7 @@ def report(options: argparse.Namespace) -> int:
 
     trials = results.load(options.out)
     if not trials:
-        sys.exit(f"No live-*.json in {options.out}. Run: python -m bench.live run")
+        sys.exit(f"No results in {options.out}. Run: python -m bench.live run")
     print(tables.render(trials))
     curve.draw(trials, options.out / "live.svg")
     return 0
@@ -108,15 +108,19 @@ def main() -> int:
     commands = parser.add_subparsers(required=True)
     runner = commands.add_parser("run", help="measure")
     runner.set_defaults(handler=run)
-    runner.add_argument("--workloads", nargs="+", default=WORKLOADS.split())
-    runner.add_argument("--policies", nargs="+", default=POLICIES.split())
-    runner.add_argument("--seeds", nargs="*", type=int, default=[1, 2, 3])
-    runner.add_argument("--large-seeds", nargs="*", type=int, default=[1])
+    runner.add_argument(
+        "guests",
+        nargs="*",
+        metavar="GUEST",
+        help=f"{', '.join(guests.GUESTS)}, or WORKLOAD=POLICY,POLICY+WORKLOAD=POLICY; "
+        f"default: {' '.join(guests.USUAL)}",
+    )
+    runner.add_argument("--load", type=Path, metavar="FILE", help="the cache trace, as .csv.zst")
+    runner.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     runner.add_argument("--warmup", type=float, default=270, help="seconds")
     runner.add_argument("--measure", type=float, default=240, help="seconds")
     runner.add_argument("--model", type=Path, help="default: one trained on the simulator alone")
     runner.add_argument("--jobs", type=int, default=2, help="guests at once; each needs a core")
-    runner.add_argument("--per-guest", type=int, default=2, help="workloads in one guest")
     reporter = commands.add_parser("report", help="print the tables and draw live.svg")
     reporter.set_defaults(handler=report)
     inner = commands.add_parser("trial")

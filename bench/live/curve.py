@@ -10,7 +10,7 @@ from matplotlib.ticker import EngFormatter
 
 from bench.live import score
 from bench.live.results import Copy, Trial, family
-from bench.workloads.catalogue import WORKLOADS
+from bench.workloads.services import EVERY_WORKLOAD
 
 COLUMNS = 3
 STYLES = {
@@ -45,11 +45,12 @@ def draw(trials: list[Trial], path: Path) -> None:
     for number, (workload, by_policy) in enumerate(grouped.items(), 1):
         axes = figure.add_subplot(rows, COLUMNS, number)
         _panel(axes, by_policy)
-        remark = "" if WORKLOADS[workload].recurring else " (unpredictable)"
+        remark = "" if EVERY_WORKLOAD[workload].recurring else " (unpredictable)"
         axes.set_title(workload + remark, fontsize=10)
-    handles, labels = figure.axes[0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside upper center", ncols=len(labels), frameon=False)
-    figure.supxlabel("Mean memory.current, MiB. Small dots are single seeds.", fontsize=10)
+    lines = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
+    keys = [lines[label] for label, _, _ in STYLES.values() if label in lines]
+    figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
+    figure.supxlabel("Mean memory, MiB. Small dots are single seeds.", fontsize=10)
     figure.supylabel("Pages swapped in by the application", fontsize=10)
     with matplotlib.rc_context({"svg.hashsalt": "damond", "svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None})

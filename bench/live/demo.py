@@ -12,7 +12,7 @@ from bench.workloads.instance import Instance
 from testkit import guest
 from testkit.guest.machine import Machine
 
-PLAN = Plan("demo", ["redis-cron"], ["none", "damos-15s", "damond-60%"], 1, 0, 300)
+PLAN = Plan("demo", {"redis-cron": ["none", "damos-15s", "damond-60%"]}, 1, 0, 300)
 ROW_S = 30
 
 

@@ -1,46 +1,18 @@
 """Readings from the kernel. None relies on damond's own code or accounts."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-from pyroute2.netlink import NLM_F_REQUEST
-from pyroute2.netlink.taskstats import TASKSTATS_CMD_GET, TaskStats, tcmd
-
-from bench.workloads.instance import Instance
+from bench.live import tasks
+from bench.workloads.instance import CGROUPS, Instance
 
 MIB = 1 << 20
 
-# A pyroute2 socket belongs to the thread that opened it.
-_netlink_thread = ThreadPoolExecutor(1)
-
-
-@cache
-def _taskstats() -> TaskStats:
-    socket = TaskStats()
-    socket.bind()
-    return socket
-
-
-def _task_statistic(pid: int, name: str) -> int:
-    """The sum over a process's threads."""
-    message = tcmd()
-    message.update(cmd=TASKSTATS_CMD_GET, version=1, attrs=[["TASKSTATS_CMD_ATTR_TGID", pid]])
-    (reply,) = _taskstats().nlm_request(message, _taskstats().prid, NLM_F_REQUEST)
-    return int(reply.get_nested("TASKSTATS_TYPE_AGGR_TGID", "TASKSTATS_TYPE_STATS")[name])
-
 
 def swapins(instance: Instance) -> int:
-    """Pages that it swapped in, with the readahead that they caused."""
-    return _netlink_thread.submit(_task_statistic, instance.process.pid, "swapin_count").result()
-
-
-def swapin_delay_s(instance: Instance) -> float:
-    asked = _netlink_thread.submit(_task_statistic, instance.process.pid, "swapin_delay_total")
-    return asked.result() / 1e9
+    return tasks.waits(instance.cgroup).swapins
 
 
 def _statistic(path: Path, key: str) -> int:
@@ -50,6 +22,18 @@ def _statistic(path: Path, key: str) -> int:
 
 def memory_mib(cgroup: Path) -> float:
     return int((cgroup / "memory.current").read_text()) / MIB
+
+
+def pool_mib(cgroup: Path) -> float:
+    return int((cgroup / "memory.zswap.current").read_text()) / MIB
+
+
+def pool_gap_ratio() -> float:
+    """The RAM that zswap's pool takes beyond what cgroups are charged, for each byte charged."""
+    charged = _statistic(CGROUPS / "memory.stat", "zswap")
+    return (
+        max(0, 1024 * _statistic(Path("/proc/meminfo"), "Zswap:") / charged - 1) if charged else 0
+    )
 
 
 def files_mib(cgroup: Path) -> float:
@@ -67,7 +51,7 @@ def task_cpu_s(pid: int) -> float:
 @dataclass(frozen=True)
 class Counters:
     time_s: float
-    swapins: int
+    waits: tasks.Waits
     pages_out: int
     stalled_s: float
     cpu_s: float
@@ -77,7 +61,7 @@ class Counters:
         some = (instance.cgroup / "memory.pressure").read_text().splitlines()[0]
         return cls(
             time.monotonic(),
-            swapins(instance),
+            tasks.waits(instance.cgroup),
             _statistic(instance.cgroup / "memory.stat", "zswpout"),
             int(some.rpartition("=")[2]) / 1e6,
             cgroup_cpu_s(instance.cgroup),

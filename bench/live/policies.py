@@ -10,17 +10,30 @@ from statistics import fmean
 
 from bench import kdamonds
 from bench.live import meters
+from bench.live.results import DRY_RUN, setting
 from bench.workloads.instance import Instance, start_in_cgroup
 
 DAMOND = Path(__file__).resolve().parents[2] / ".venv-service/bin/damond"
 DAMOND_SOCKET = "/run/damond.socket"
 FOLLOW_WINDOW_S = 120
+DEFAULT_STALL_SHARE = 0.001
+SENPAI_PERIOD_S = 3
+SENPAI_OWN_PRESSURE_MS = 10
+
+
+def stall_share(policy: str) -> float:
+    """The budget of `-default`, or of `-x7`, which is seven times as much."""
+    factor = setting(policy)
+    return DEFAULT_STALL_SHARE * (1 if factor == "default" else float(factor.removeprefix("x")))
 
 
 def start_damos(slot: int, instance: Instance, policy: str) -> int:
     """Page out what has been idle for the policy's age. Returns the kdamond's pid."""
     age_s = int(policy.removeprefix("damos-").removesuffix("s"))
+    pids = (instance.cgroup / "cgroup.procs").read_text().split()
     settings = {
+        "targets/nr_targets": len(pids),
+        **{f"targets/{number}/pid_target": pid for number, pid in enumerate(pids)},
         "operations": "vaddr",
         # The default of 10 regions would blur the workloads' data sets into each other.
         "monitoring_attrs/nr_regions/min": 100,
@@ -34,22 +47,29 @@ def start_damos(slot: int, instance: Instance, policy: str) -> int:
     return kdamonds.start(slot, instance.process.pid, settings)
 
 
-def start_senpai(instances: list[Instance]) -> subprocess.Popen[bytes]:
-    """oomd's plugin. It probes by 4% every 3 s, not 1% every 35 s, to settle in the warm-up."""
+def _senpai_ruleset(instance: Instance, policy: str) -> dict[str, object]:
+    pressure_ms = SENPAI_OWN_PRESSURE_MS
+    if setting(policy):
+        pressure_ms = max(1, round(stall_share(policy) * SENPAI_PERIOD_S * 1000))
     senpai = {
-        "cgroup": ",".join(instance.name for instance in instances),
+        "cgroup": instance.name,
         "limit_min_bytes": str(8 * meters.MIB),
-        "interval": "2",
+        "interval": str(SENPAI_PERIOD_S - 1),  # The ticks that it skips.
+        "pressure_ms": str(pressure_ms),
         "max_probe": "0.04",
     }
-    ruleset = {
-        "name": "senpai",
+    return {
+        "name": instance.name,
         "silence-logs": "engine,plugins",
         "detectors": [["always", {"name": "continue", "args": {}}]],
         "actions": [{"name": "senpai", "args": senpai}],
     }
+
+
+def start_senpai(targets: list[tuple[Instance, str]]) -> subprocess.Popen[bytes]:
+    """oomd's plugin. It probes by 4% every 3 s, not 1% every 35 s, to settle in the warm-up."""
     config = Path("/run/oomd.json")
-    config.write_text(json.dumps({"rulesets": [ruleset]}))
+    config.write_text(json.dumps({"rulesets": [_senpai_ruleset(*target) for target in targets]}))
     command = 'exec oomd --interval 1 --config "$0" 2> /run/oomd.log'
     return start_in_cgroup("senpai", ["sh", "-c", command, str(config)])
 
@@ -57,9 +77,9 @@ def start_senpai(instances: list[Instance]) -> subprocess.Popen[bytes]:
 class MemoryHigh(threading.Thread):
     """Holds each follower's memory.high at the recent mean size of its leader."""
 
-    def __init__(self, leaders: list[Instance], followers: list[Instance]) -> None:
+    def __init__(self, pairs: list[tuple[Instance, Instance]]) -> None:
         super().__init__(daemon=True)
-        self._pairs = list(zip(leaders, followers, strict=True))
+        self._pairs = pairs
         self.finished = threading.Event()
 
     def run(self) -> None:
@@ -79,8 +99,12 @@ def start_damond(
         lines += ["[defaults]", f"model = {json.dumps(model)}"]
     for instance, policy in targets:
         lines += [f'[targets."{instance.name}"]', f'cgroup = "{instance.name}"']
-        if policy != "damond-default":
-            lines.append(f'save = "{policy.removeprefix("damond-")}"')
+        if policy == DRY_RUN:
+            lines.append("dry_run = true")
+        elif policy.endswith("%"):
+            lines.append(f'save = "{setting(policy)}"')
+        elif policy != "damond-default":
+            lines.append(f'stall_budget = "{100 * stall_share(policy):g}%"')
     logs.mkdir(parents=True, exist_ok=True)
     (logs / "damond.toml").write_text("\n".join(lines) + "\n")
     options = {

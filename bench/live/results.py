@@ -1,51 +1,48 @@
 """What one guest is asked to do, and what it measured, as stored in bench/results/."""
 
+import sys
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
+VERSION = 2
+DRY_RUN = "damond-dry"
+
 
 class Plan(Struct, frozen=True):
-    """Every workload runs once under every policy.
-
-    A policy is `none`, `damos-<age>s`, `senpai`, `damond-<share>%`, `damond-default` or
-    `memory-high`, which follows the first damond policy.
-    """
-
     name: str
-    workloads: list[str]
-    policies: list[str]
+    policies: dict[str, list[str]]
+    """By workload, which runs once under each."""
     seed: int
     warmup_s: float
     measure_s: float
-    copy_mib: int = 160
     model: str | None = None
 
     @property
     def duration_s(self) -> float:
         return self.warmup_s + self.measure_s
 
-    @property
-    def damond_policies(self) -> list[str]:
-        return [policy for policy in self.policies if family(policy) == "damond"]
-
 
 class Latency(Struct):
     count: int
+    mean_ms: float
     median_ms: float
     p99_ms: float
 
 
-class Copy(Struct):
+class Copy(Struct, kw_only=True):
     """One workload under one policy, after the warm-up."""
 
     workload: str
     policy: str
     memory_mib: float
+    """With `pool_gaps_mib`, which memory.current leaves out."""
+    pool_gaps_mib: float
     swapins: int
+    major_faults: int
     pages_out: int
+    swapin_share: float
     psi_share: float
     cpu_s: float
     latency: dict[str, Latency]
@@ -53,6 +50,11 @@ class Copy(Struct):
     late_s: float
     answers_crc: int
     checksum: str | None = None
+
+    @property
+    def stall_share(self) -> float:
+        """PSI misses some swap-ins, and their delay misses reclaim."""
+        return max(self.swapin_share, self.psi_share)
 
 
 class Trial(Struct):
@@ -63,16 +65,31 @@ class Trial(Struct):
     """Outside the copies: by DAMOS policy, and for senpai, memory-high, damond, damond-kdamond."""
     damond_rss_mib: float
     guest_busy_share: float
-    version: Literal[1] = 1
+    version: int = VERSION
 
     def save(self, path: Path) -> None:
         path.write_bytes(msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n")
 
 
 def family(policy: str) -> str:
-    return policy if policy == "memory-high" else policy.partition("-")[0]
+    return "memory-high" if policy.startswith("memory-high") else policy.partition("-")[0]
+
+
+def setting(policy: str) -> str:
+    """`40%` for `damond-40%`. A peer that is matched to a damond policy has the same one."""
+    return policy.removeprefix(family(policy)).removeprefix("-")
+
+
+def is_judged(policy: str) -> bool:
+    return family(policy) == "damond" and policy != DRY_RUN
 
 
 def load(folder: Path) -> list[Trial]:
-    paths = sorted(folder.glob("live-*.json"))
-    return [msgspec.json.decode(path.read_bytes(), type=Trial) for path in paths]
+    trials = []
+    for path in sorted(folder.glob("live-*.json")):
+        stored = msgspec.json.decode(path.read_bytes())
+        if stored["version"] == VERSION:
+            trials.append(msgspec.convert(stored, Trial))
+        else:
+            print(f"Left out {path.name}, which was measured by another method.", file=sys.stderr)
+    return trials

@@ -1,21 +1,22 @@
 """damond against the best that its peers achieve with the same memory."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import product
 from statistics import geometric_mean
 
-from bench.live.results import Copy, Trial, family
+from bench.live.results import Copy, Trial, family, is_judged
 
-MAX_RATIO = 20
+MAX_RATIO = 50
 
 Point = tuple[float, float]
-"""Memory and swap-ins."""
+"""Memory, and a cost such as swap-ins."""
+Cost = Callable[[Copy], float]
 
 
 def best_at(points: list[Point], memory: float) -> float:
-    """The fewest swap-ins within `memory`, of any one peer or any mix of two.
+    """The least cost within `memory`, of any one peer or any mix of two.
 
     Where no peer got so small, the smallest one stands in, which favours the peers.
     """
@@ -26,58 +27,69 @@ def best_at(points: list[Point], memory: float) -> float:
         for (small, low), (large, high) in product(below, above)
         if small <= memory
     ]
-    return min([swapins for _, swapins in below] + mixes)
+    return min([cost for _, cost in below] + mixes)
 
 
 @dataclass(frozen=True)
 class Score:
-    """One damond copy in one trial."""
+    """One damond copy, with the copies of its workload that ran in the same guest."""
 
     seed: int
     copy: Copy
-    saved_share: float
-    peer_swapins: float
-    intact: bool
+    others: dict[str, Copy]
 
     @property
-    def ratio(self) -> float:
-        return max(self.peer_swapins, 1) / max(self.copy.swapins, 1)
+    def alone(self) -> Copy:
+        return self.others["none"]
+
+    def freed_mib(self, copy: Copy) -> float:
+        return self.alone.memory_mib - copy.memory_mib
+
+    @property
+    def saved_share(self) -> float:
+        return self.freed_mib(self.copy) / self.alone.memory_mib
+
+    @property
+    def intact(self) -> bool:
+        return len({(copy.checksum, copy.answers_crc) for copy in (self.copy, self.alone)}) == 1
+
+    def best_peer(self, cost: Cost) -> float:
+        points = [(peer.memory_mib, cost(peer)) for peer in self.others.values()]
+        return best_at(points, self.copy.memory_mib)
+
+    def ratio(self, cost: Cost) -> float:
+        return min(max(self.best_peer(cost), 1) / max(cost(self.copy), 1), MAX_RATIO)
 
 
 def scores(trials: list[Trial]) -> list[Score]:
-    found = []
-    for trial, workload in ((t, workload) for t in trials for workload in t.plan.workloads):
-        copies = {copy.policy: copy for copy in trial.copies if copy.workload == workload}
-        peers = [(c.memory_mib, c.swapins) for c in copies.values() if family(c.policy) != "damond"]
-        alone = copies["none"]
-        found += [
-            Score(
-                trial.plan.seed,
-                copy,
-                1 - copy.memory_mib / alone.memory_mib,
-                best_at(list(peers), copy.memory_mib),
-                (copy.checksum, copy.answers_crc) == (alone.checksum, alone.answers_crc),
-            )
-            for copy in map(copies.__getitem__, trial.plan.damond_policies)
-        ]
-    return found
+    return [
+        Score(
+            trial.plan.seed,
+            copy,
+            {
+                other.policy: other
+                for other in trial.copies
+                if other.workload == copy.workload and family(other.policy) != "damond"
+            },
+        )
+        for trial in trials
+        for copy in trial.copies
+        if is_judged(copy.policy)
+    ]
 
 
-def mean_ratio(some: Iterable[Score]) -> float:
-    return geometric_mean(min(score.ratio, MAX_RATIO) for score in some)
-
-
-def mean_ratio_by_seed(some: Iterable[Score]) -> list[float]:
-    by_seed = defaultdict(list)
+def mean_ratio(some: Iterable[Score], cost: Cost) -> float:
+    """Each workload counts once, however often it ran."""
+    by_workload = defaultdict(list)
     for score in some:
-        by_seed[score.seed].append(score)
-    return [mean_ratio(group) for group in by_seed.values()]
+        by_workload[score.copy.workload].append(score.ratio(cost))
+    return geometric_mean(map(geometric_mean, by_workload.values()))
 
 
 def by_workload_and_policy(trials: list[Trial]) -> dict[str, dict[str, list[Copy]]]:
-    """Each list has one copy for each seed."""
+    """Each list has one copy for each guest that ran it."""
     grouped: dict[str, dict[str, list[Copy]]] = defaultdict(lambda: defaultdict(list))
-    for trial in sorted(trials, key=lambda trial: trial.plan.copy_mib):
+    for trial in trials:
         for copy in trial.copies:
             grouped[copy.workload][copy.policy].append(copy)
     return grouped

@@ -2,13 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from statistics import fmean
 
 from bench.live import score
-from bench.live.results import Copy, Trial, family
-from bench.workloads.catalogue import WORKLOADS
+from bench.live.results import Copy, Trial, family, setting
+from bench.live.score import Cost, Score
+from bench.workloads.services import EVERY_WORKLOAD, SERVICES
 
 MAX_LATE_S = 10
+SWAPINS: Cost = attrgetter("swapins")
+FAULTS: Cost = attrgetter("major_faults")
+STALL: Cost = attrgetter("stall_share")
+
+Groups = dict[tuple[str, str], list[Score]]
+"""By workload and policy."""
 
 
 def _table(header: str, rows: Iterable[Sequence[str]]) -> str:
@@ -24,47 +32,111 @@ def _spread(values: Iterable[float], style: str, middle: float | None = None) ->
 
 
 def _kind(workload: str) -> str:
-    return "recurring" if WORKLOADS[workload].recurring else "unpredictable"
+    if workload in SERVICES:
+        return workload
+    return "recurring" if EVERY_WORKLOAD[workload].recurring else "unpredictable"
 
 
-def _ratio(group: list[score.Score]) -> str:
-    return _spread(score.mean_ratio_by_seed(group), ".2f", score.mean_ratio(group))
+def _ratio(group: list[Score], cost: Cost) -> str:
+    """The range is of the seeds that ran all the group's workloads."""
+    mean, workloads = score.mean_ratio(group, cost), {one.copy.workload for one in group}
+    seeds = [[one for one in group if one.seed == seed] for seed in {one.seed for one in group}]
+    whole = [some for some in seeds if {one.copy.workload for one in some} == workloads]
+    return _spread([score.mean_ratio(some, cost) for some in whole] or [mean], ".2f", mean)
 
 
-def _headline(scores: list[score.Score]) -> str:
-    groups = defaultdict(list)
-    for one in scores:
-        groups[_kind(one.copy.workload), one.copy.policy].append(one)
+def _headline(groups: Groups) -> str:
+    kinds = defaultdict(list)
+    for (workload, policy), group in groups.items():
+        kinds[_kind(workload), policy].append(group)
     rows = [
         [
-            f"{kind} ({len({one.copy.workload for one in group})})",
+            ", ".join(group[0].copy.workload for group in alike),
             policy,
-            f"{fmean(one.saved_share for one in group):.0%}",
-            _ratio(group),
+            f"{fmean(fmean(one.saved_share for one in group) for group in alike):.0%}",
+            *(_ratio([one for group in alike for one in group], c) for c in (SWAPINS, FAULTS)),
         ]
-        for (kind, policy), group in groups.items()
+        for (_, policy), alike in kinds.items()
     ]
-    return _table("Workloads | Policy | Memory saved | Times fewer swap-ins", rows)
+    header = "Workloads | Policy | Memory saved | Times fewer swap-ins | Times fewer major faults"
+    return _table(header, rows)
 
 
-def _against_peers(scores: list[score.Score]) -> str:
-    groups = defaultdict(list)
-    for one in scores:
-        groups[one.copy.workload, one.copy.policy].append(one)
+def _counts(group: list[Score], cost: Cost) -> list[str]:
+    return [
+        _spread((cost(one.copy) for one in group), ",.0f"),
+        _spread((one.best_peer(cost) for one in group), ",.0f"),
+        _ratio(group, cost),
+    ]
+
+
+def _against_peers(groups: Groups) -> str:
     rows = [
         [
-            workload,
-            policy,
+            *key,
             _spread((one.saved_share for one in group), ".0%"),
-            _spread((one.copy.swapins for one in group), ",.0f"),
-            _spread((one.peer_swapins for one in group), ",.0f"),
-            _ratio(group),
+            *_counts(group, SWAPINS),
+            *_counts(group, FAULTS),
             "intact" if all(one.intact for one in group) else "DIFFERS",
         ]
-        for (workload, policy), group in groups.items()
+        for key, group in groups.items()
     ]
-    header = "Workload | Policy | Memory saved | Swap-ins | Best peer's | Times fewer | Data"
+    header = (
+        "Workload | Policy | Memory saved | Swap-ins | Best peer's | Times fewer"
+        " | Major faults | Best peer's | Times fewer | Data"
+    )
     return _table(header, rows)
+
+
+def _added(group: list[Score], cost: Cost, style: str) -> str:
+    own = fmean(cost(one.copy) - cost(one.alone) for one in group)
+    peer = fmean(one.best_peer(cost) - cost(one.alone) for one in group)
+    return f"{own:{style}} / {peer:{style}}"
+
+
+def _added_ms(group: list[Score], kind: str, figure: str) -> str:
+    timed = [one for one in group if kind in one.copy.latency]
+    read = attrgetter(figure)
+    return _added(timed, lambda copy: read(copy.latency[kind]), "+z.1f") if timed else "-"
+
+
+def _freed_and_added(groups: Groups) -> str:
+    rows = [
+        [
+            *key,
+            _spread((one.freed_mib(one.copy) for one in group), "z.0f"),
+            f"{fmean(one.alone.memory_mib for one in group):.0f}",
+            _added(group, STALL, "z.3%"),
+            _added_ms(group, "request", "median_ms"),
+            _added_ms(group, "request", "p99_ms"),
+            _added_ms(group, "job", "mean_ms"),
+        ]
+        for key, group in groups.items()
+    ]
+    header = (
+        "Workload | Policy | MiB freed | Of | Stall share | Median request, ms"
+        " | 99th percentile, ms | Mean job, ms"
+    )
+    note = "Pairs are what damond / the best peer at its size added to the copy left alone."
+    return f"{_table(header, rows)}\n\n{note}"
+
+
+def _against_senpai(groups: Groups) -> str:
+    rows = []
+    for (workload, policy), group in groups.items():
+        rival = f"senpai-{setting(policy)}"
+        if pairs := [(one, one.others[rival]) for one in group if rival in one.others]:
+            rows.append(
+                [
+                    workload,
+                    policy,
+                    _spread((one.freed_mib(one.copy) for one, _ in pairs), "z.0f"),
+                    _spread((one.freed_mib(senpai) for one, senpai in pairs), "z.0f"),
+                    _spread((one.copy.stall_share for one, _ in pairs), ".3%"),
+                    _spread((senpai.stall_share for _, senpai in pairs), ".3%"),
+                ]
+            )
+    return _table("Workload | Policy | MiB freed | Senpai's | Stall share | Senpai's", rows)
 
 
 def _latency(copies: list[Copy], kind: str) -> str:
@@ -79,44 +151,51 @@ def _every_policy(trials: list[Trial]) -> str:
         [
             workload,
             policy,
+            str(len(copies)),
             _spread((copy.memory_mib for copy in copies), ".0f"),
             _spread((copy.swapins for copy in copies), ",.0f"),
+            _spread((copy.major_faults for copy in copies), ",.0f"),
             f"{fmean(copy.pages_out for copy in copies):,.0f}",
-            f"{fmean(copy.psi_share for copy in copies):.2%}",
+            f"{fmean(copy.swapin_share for copy in copies):.3%}",
+            f"{fmean(copy.psi_share for copy in copies):.3%}",
             _latency(copies, "job"),
             _latency(copies, "request"),
         ]
         for workload, by_policy in score.by_workload_and_policy(trials).items()
         for policy, copies in by_policy.items()
     ]
-    header = "Workload | Policy | MiB | Swap-ins | Pages out | PSI | Job ms | Request ms"
+    header = (
+        "Workload | Policy | Runs | MiB | Swap-ins | Major faults | Pages out | Swap-in delay"
+        " | PSI | Job ms | Request ms"
+    )
     return _table(header, rows) + "\n\nLatencies are the median / the 99th percentile."
 
 
 def _cpu_shares(trial: Trial, policy: str) -> tuple[float, float, float]:
     """Of one core: in the programs, in kdamonds, and in the policy's own process."""
-    agents = trial.agent_cpu_s
-    programs_s = sum(copy.cpu_s for copy in trial.copies if copy.policy == policy)
-    kdamond_s, process_s = 0.0, agents.get(policy, 0.0)
-    if family(policy) == "damos":
-        kdamond_s, process_s = process_s, 0.0
-    elif family(policy) == "damond":
-        ways = len(trial.plan.damond_policies)
-        kdamond_s, process_s = agents["damond-kdamond"] / ways, agents["damond"] / ways
+    agents, agent = trial.agent_cpu_s, family(policy)
+    own = [copy for copy in trial.copies if copy.policy == policy]
+    programs_s = sum(copy.cpu_s for copy in own)
+    if agent == "damos":
+        kdamond_s, process_s = agents[policy], 0.0
+    else:
+        part = len(own) / sum(family(copy.policy) == agent for copy in trial.copies)
+        kdamond_s, process_s = (part * agents.get(key, 0) for key in (f"{agent}-kdamond", agent))
     seconds = trial.plan.measure_s
     return programs_s / seconds, kdamond_s / seconds, process_s / seconds
 
 
 def _cost(trials: list[Trial]) -> str:
     rows = []
-    for policy in trials[0].plan.policies:
+    for policy in dict.fromkeys(copy.policy for copy in trials[0].copies):
+        workloads = ", ".join(copy.workload for copy in trials[0].copies if copy.policy == policy)
         shares = [_cpu_shares(trial, policy) for trial in trials]
         parts = [f"{fmean(column):.1%}" for column in zip(*shares, strict=True)]
-        rows.append([policy, *parts, _spread(map(sum, shares), ".1%")])
+        rows.append([policy, workloads, *parts, _spread(map(sum, shares), ".1%")])
     late_s = max(copy.late_s for trial in trials for copy in trial.copies)
     return (
-        f"Shares of one emulated core, for {', '.join(trials[0].plan.workloads)} together:\n\n"
-        + _table("Policy | Programs | kdamonds | Policy's process | All", rows)
+        f"Shares of one emulated core, in the guest with {', '.join(trials[0].plan.policies)}:\n\n"
+        + _table("Policy | Workloads | Programs | kdamonds | Policy's process | All", rows)
         + f"\n\ndamond's RSS was {_spread((t.damond_rss_mib for t in trials), '.0f')} MiB. "
         f"The guest was {_spread((t.guest_busy_share for t in trials), '.0%')} busy, "
         f"and no step began more than {late_s:.1f} s late."
@@ -132,16 +211,21 @@ def _warning(trial: Trial) -> str:
 
 
 def render(trials: list[Trial]) -> str:
-    trials = sorted(trials, key=lambda trial: trial.plan.copy_mib)
-    scores = score.scores(trials)
+    groups: Groups = defaultdict(list)
+    for one in score.scores(trials):
+        groups[one.copy.workload, one.copy.policy].append(one)
     alike = defaultdict(list)
     for trial in trials:
-        alike[*trial.plan.workloads, *trial.plan.policies].append(trial)
+        alike[*((copy.workload, copy.policy) for copy in trial.copies)].append(trial)
     sections = [
         *map(_warning, filter(_starved, trials)),
+        "### RAM freed and latency added",
+        _freed_and_added(groups),
         "### At equal memory",
-        _headline(scores),
-        _against_peers(scores),
+        _headline(groups),
+        _against_peers(groups),
+        "### At equal pressure",
+        _against_senpai(groups),
         "### Every policy",
         _every_policy(trials),
         "### CPU and damond's memory",

@@ -13,16 +13,18 @@ import numpy as np
 import psutil
 
 from bench import kdamonds
-from bench.live import meters, policies
-from bench.live.results import Copy, Latency, Plan, Trial, family
-from bench.workloads.catalogue import WORKLOADS
-from bench.workloads.instance import CGROUPS, Instance, Reply, sleep_until
+from bench.live import meters, policies, tasks
+from bench.live.results import Copy, Latency, Plan, Trial, family, is_judged, setting
+from bench.workloads.instance import CGROUPS, DISK, Instance, Reply, sleep_until
 from bench.workloads.script import REQUEST
+from bench.workloads.services import EVERY_WORKLOAD
 from testkit import guest
 
 LOGS = Path("/run/logs")
 # Copies start this far apart, so that the same job doesn't compete with itself for the CPUs.
 STAGGER_S = 1.37
+# Reading the size of zswap's pool is slow, so it is done at one sample in this many.
+POOL_SAMPLES = 5
 
 Copies = dict[tuple[str, str], Instance]
 """By workload and policy."""
@@ -32,10 +34,12 @@ def prepare_guest() -> None:
     """Make zswap the only place for swapped pages, so that memory.current counts them all."""
     guest.require_guest()
     # On a partition, Linux 6.12 sends whole huge pages past zswap. For a file it splits them.
-    swap_to_file = """
-        swapoff /dev/vda; mkfs.ext4 -qF -m0 -O ^has_journal -T largefile4 -E nodiscard /dev/vda
-        mkdir /run/disk; mount /dev/vda /run/disk; cd /run/disk; umask 077
-        fallocate -l $(( $(blockdev --getsize64 /dev/vda) * 9 / 10 )) swap
+    # The other half of the disk is for the copies' files.
+    swap_to_file = f"""
+        swapoff /dev/vda
+        mkfs.ext4 -qF -m0 -O ^has_journal -T largefile4 -N 32768 -E nodiscard /dev/vda
+        mkdir {DISK}; mount -o noinit_itable /dev/vda {DISK}; cd {DISK}; umask 077
+        fallocate -l $(( $(blockdev --getsize64 /dev/vda) / 2 )) swap
         mkswap -q swap; swapon swap
     """
     subprocess.run(["sh", "-ec", swap_to_file], check=True)
@@ -46,18 +50,21 @@ def prepare_guest() -> None:
 
 def load_copies(plan: Plan) -> Copies:
     def load(name: str) -> Copies:
-        workload = WORKLOADS[name]
+        workload, began_s = EVERY_WORKLOAD[name], time.monotonic()
         # This one pays for the page cache of the program's files, which no copy should.
         primer = Instance(f"{name}.primer", workload.program, workload.script(0, 120, 0.01))
         primer.play(-120, 120)
         primer.stop()
         script = workload.script(plan.seed, plan.duration_s)
-        return {
+        loaded = {
             (name, policy): Instance(f"{name}.{policy.rstrip('%')}", workload.program, script)
-            for policy in plan.policies
+            for policy in plan.policies[name]
         }
+        print(f"{plan.name}: {len(loaded)} of {name} took {time.monotonic() - began_s:.0f} s")
+        return loaded
 
-    copies = {key: one for name in plan.workloads for key, one in load(name).items()}
+    copies = {key: one for name in plan.policies for key, one in load(name).items()}
+    tasks.listen()
     for instance in copies.values():
         (instance.cgroup / "memory.zswap.writeback").write_text("0")
     return copies
@@ -67,9 +74,6 @@ class Agents:
     """Everything that acts on the copies."""
 
     def __init__(self, plan: Plan, copies: Copies) -> None:
-        def under(policy: str) -> list[Instance]:
-            return [instance for (_, own), instance in copies.items() if own == policy]
-
         def of_family(name: str) -> list[tuple[Instance, str]]:
             return [(one, policy) for (_, policy), one in copies.items() if family(policy) == name]
 
@@ -83,11 +87,15 @@ class Agents:
         self._kdamonds = meters.NewKdamonds()
         if targets := of_family("damond"):
             self._services["damond"] = policies.start_damond(len(damos), targets, plan.model, LOGS)
-        if under("senpai"):
-            self._services["senpai"] = policies.start_senpai(under("senpai"))
+        if targets := of_family("senpai"):
+            self._services["senpai"] = policies.start_senpai(targets)
         self._limiter = None
-        if followers := under("memory-high"):
-            self._limiter = policies.MemoryHigh(under(plan.damond_policies[0]), followers)
+        if pairs := [
+            (copies[workload, f"damond-{setting(policy)}"], follower)
+            for (workload, policy), follower in copies.items()
+            if family(policy) == "memory-high"
+        ]:
+            self._limiter = policies.MemoryHigh(pairs)
             self._limiter.start()
             assert self._limiter.native_id
             self._tasks["memory-high"].append(self._limiter.native_id)
@@ -124,7 +132,9 @@ def _latencies(replies: list[Reply]) -> dict[str, Latency]:
         for kind in {reply.kind, REQUEST if reply.kind == REQUEST else "job"}:
             by_kind[kind].append(reply.latency_s * 1000)
     return {
-        kind: Latency(len(times), *np.percentile(times, [50, 99]).round(2).tolist())
+        kind: Latency(
+            len(times), round(fmean(times), 2), *np.percentile(times, [50, 99]).round(2).tolist()
+        )
         for kind, times in sorted(by_kind.items())
     }
 
@@ -135,29 +145,40 @@ class Player:
     def __init__(self, plan: Plan, key: tuple[str, str], instance: Instance) -> None:
         self.plan, self.instance = plan, instance
         self.workload, self.policy = key
-        self._sizes_mib: list[float] = []
+        self.sizes_mib: list[float] = []
+        self._gaps_mib: list[float] = []
 
-    def sample(self) -> None:
-        self._sizes_mib.append(meters.memory_mib(self.instance.cgroup))
+    def sample(self, pool_gap_ratio: float | None) -> None:
+        self.sizes_mib.append(meters.memory_mib(self.instance.cgroup))
+        if pool_gap_ratio is not None:
+            self._gaps_mib.append(pool_gap_ratio * meters.pool_mib(self.instance.cgroup))
 
     def play(self, start_s: float) -> Copy:
         plan, instance = self.plan, self.instance
-        start_s += STAGGER_S * ((plan.policies.index(self.policy) + plan.seed) % len(plan.policies))
+        turns = plan.policies[self.workload]
+        start_s += STAGGER_S * ((turns.index(self.policy) + plan.seed) % len(turns))
         instance.play(start_s, plan.warmup_s)
         before = meters.Counters.read(instance)
-        first_reply, first_size = len(instance.replies), len(self._sizes_mib)
+        first_size, first_gap = len(self.sizes_mib), len(self._gaps_mib)
         instance.play(start_s, plan.duration_s)
         after = meters.Counters.read(instance)
-        replies = instance.replies[first_reply:]
+        charged_mib, gaps_mib = (
+            fmean(self.sizes_mib[first_size:]),
+            fmean(self._gaps_mib[first_gap:]),
+        )
+        replies = [reply for reply in instance.every_reply(start_s) if reply.at_s >= plan.warmup_s]
+        seconds = after.time_s - before.time_s
+        delay_s = after.waits.swapin_delay_s - before.waits.swapin_delay_s
         return Copy(
-            self.workload,
-            self.policy,
-            memory_mib=round(fmean(self._sizes_mib[first_size:]), 2),
-            swapins=after.swapins - before.swapins,
+            workload=self.workload,
+            policy=self.policy,
+            memory_mib=round(charged_mib + gaps_mib, 2),
+            pool_gaps_mib=round(gaps_mib, 2),
+            swapins=after.waits.swapins - before.waits.swapins,
+            major_faults=after.waits.major_faults - before.waits.major_faults,
             pages_out=after.pages_out - before.pages_out,
-            psi_share=round(
-                (after.stalled_s - before.stalled_s) / (after.time_s - before.time_s), 6
-            ),
+            swapin_share=round(delay_s / seconds, 6),
+            psi_share=round((after.stalled_s - before.stalled_s) / seconds, 6),
             cpu_s=round(after.cpu_s - before.cpu_s, 3),
             latency=_latencies(replies),
             late_s=round(max(reply.late_s for reply in replies), 3),
@@ -168,9 +189,21 @@ class Player:
 def _watch(agents: Agents, players: list[Player], until_s: float) -> None:
     while (now_s := time.monotonic()) < until_s:
         agents.check()
+        gap_ratio = None if len(players[0].sizes_mib) % POOL_SAMPLES else meters.pool_gap_ratio()
         for player in players:
-            player.sample()
+            player.sample(gap_ratio)
         sleep_until(min(now_s + 1, until_s))
+
+
+def _keep_logs(players: list[Player], folder: Path) -> None:
+    """damond's files, each copy's size in each second, and its last memory.stat."""
+    LOGS.mkdir(exist_ok=True)
+    for player in players:
+        sizes = " ".join(f"{size_mib:.0f}" for size_mib in player.sizes_mib)
+        stat = (player.instance.cgroup / "memory.stat").read_text()
+        (LOGS / f"{player.instance.name}.txt").write_text(f"MiB {sizes}\n{stat}")
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(LOGS, folder)
 
 
 def run(plan: Plan, out: Path) -> Trial:
@@ -194,11 +227,10 @@ def run(plan: Plan, out: Path) -> Trial:
             _watch(agents, players, time.monotonic() + 1)
     finally:
         agents.stop()
-        if LOGS.exists():
-            shutil.copytree(LOGS, out / "logs" / plan.name, dirs_exist_ok=True)
+        _keep_logs(players, out / "logs" / plan.name)
     results = [future.result() for future in playing]
     # A checksum swaps everything in, which takes too long to do for the peers as well.
-    checked = [copy for copy in results if family(copy.policy) in ("none", "damond")]
+    checked = [copy for copy in results if copy.policy == "none" or is_judged(copy.policy)]
     checksums = pool.map(lambda copy: copies[copy.workload, copy.policy].checksum(), checked)
     for copy, checksum in zip(checked, checksums, strict=True):
         copy.checksum = checksum

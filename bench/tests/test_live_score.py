@@ -2,18 +2,37 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bench.live import curve, results, score, tables
-from bench.live.results import Copy, Plan, Trial
+from bench.live import curve, guests, policies, results, score, tables
+from bench.live.results import Copy, Latency, Plan, Trial
+from damond_policy.settings import Settings
 
 
-def trial(seed, damond_swapins, checksum="same"):
+def copy(workload, policy, mib, swapins):
+    job_ms = 10 + swapins / 100
+    return Copy(
+        workload=workload,
+        policy=policy,
+        memory_mib=mib,
+        pool_gaps_mib=0,
+        swapins=swapins,
+        major_faults=swapins // 4,
+        pages_out=0,
+        swapin_share=swapins / 1e6,
+        psi_share=0,
+        cpu_s=1,
+        latency={"job": Latency(3, job_ms, job_ms, job_ms)},
+        late_s=0,
+        answers_crc=7,
+        checksum="same",
+    )
+
+
+def trial(seed, damond_swapins, checksum="same", workload="redis-cron", more=None):
     points = {"none": (100, 0), "damos-5s": (40, 6000), "damond-60%": (70, damond_swapins)}
-    copies = [
-        Copy("redis-cron", policy, mib, swapins, 0, 0, 1, {}, 0, 7, "same")
-        for policy, (mib, swapins) in points.items()
-    ]
-    copies[-1].checksum = checksum
-    plan = Plan(f"live-seed{seed}", ["redis-cron"], list(points), seed, 10, 100)
+    points |= more or {}
+    copies = [copy(workload, policy, *point) for policy, point in points.items()]
+    copies[2].checksum = checksum
+    plan = Plan(f"live-seed{seed}", {workload: list(points)}, seed, 10, 100)
     return Trial(plan, "6.12", copies, {"damos-5s": 2, "damond": 3, "damond-kdamond": 4}, 80, 0.5)
 
 
@@ -38,8 +57,44 @@ def test_another_peer_never_makes_damond_look_better(points):
     assert score.best_at(base + points, 50) <= score.best_at(base, 50)
 
 
-def test_a_perfect_run_counts_as_twenty_in_the_mean():
-    assert score.mean_ratio(score.scores([trial(1, 0), trial(2, 600)])) == pytest.approx(10)
+def test_a_perfect_run_counts_as_fifty_in_the_mean():
+    scores = score.scores([trial(1, 0), trial(2, 1500)])
+    assert score.mean_ratio(scores, tables.SWAPINS) == pytest.approx(10)
+
+
+def test_a_workload_counts_once_however_often_it_ran():
+    scores = score.scores([trial(1, 3000), trial(2, 3000), trial(1, 750, workload="jvm-tasks")])
+    assert score.mean_ratio(scores, tables.SWAPINS) == pytest.approx(2)
+
+
+def test_a_copy_meets_only_the_peers_of_its_own_guest_and_a_dry_run_is_no_peer():
+    more = {"damond-default": (80, 40), "senpai-default": (70, 1200), "damond-dry": (60, 0)}
+    trials = [trial(1, 600), trial(2, 600, more=more)]
+    assert [one.ratio(tables.SWAPINS) for one in score.scores(trials)] == [5, 2, 20]
+    text = tables.render(trials)
+    assert (
+        "| redis-cron | damond-default | 20 | 100 | 0.004% / 0.080% | - | - | +0.4 / +8.0 |" in text
+    )
+    assert "| redis-cron | damond-default | 20 | 30 | 0.004% | 0.120% |" in text
+
+
+def test_each_judged_copy_gets_a_peer_at_its_own_size():
+    assert guests.policies("redis-cron=damond-40%,damond-dry+node-zipf=damond-x7,senpai-x7") == {
+        "redis-cron": ["none", "damond-40%", "damond-dry", "memory-high-40%"],
+        "node-zipf": ["none", "damond-x7", "senpai-x7", "memory-high-x7"],
+    }
+    assert all(map(guests.policies, guests.GUESTS))
+
+
+@pytest.mark.parametrize("guest", ["redis", "redis-cron", "redis-cron=damond-40"])
+def test_a_mistyped_guest_is_refused_before_it_boots(guest):
+    with pytest.raises(ValueError, match=guest):
+        guests.policies(guest)
+
+
+def test_senpai_is_given_damonds_budget():
+    assert policies.stall_share("senpai-default") == Settings().stall_share
+    assert policies.stall_share("senpai-x7") == pytest.approx(7 * Settings().stall_share)
 
 
 def test_changed_data_shows_in_the_table():
@@ -51,7 +106,7 @@ def test_stored_trials_become_a_table_and_a_curve(tmp_path):
         one.save(tmp_path / f"{one.plan.name}.json")
     trials = results.load(tmp_path)
     text = tables.render(trials)
-    assert "| recurring (1) | damond-60% | 30% | 4.00 (2.00 to 8.00) |" in text
-    assert "| damond-60% | 1.0% | 4.0% | 3.0% | 8.0% |" in text
+    assert "| redis-cron | damond-60% | 30% | 4.00 (2.00 to 8.00) |" in text
+    assert "| damond-60% | redis-cron | 1.0% | 4.0% | 3.0% | 8.0% |" in text
     curve.draw(trials, tmp_path / "live.svg")
     assert "redis-cron" in (tmp_path / "live.svg").read_text()

@@ -2,10 +2,11 @@
 
 import pytest
 
-from bench.live import meters
+from bench.live import meters, tasks
 from bench.workloads import assets
-from bench.workloads.catalogue import WORKLOADS
+from bench.workloads.catalogue import WORKLOADS, Program
 from bench.workloads.instance import Instance
+from bench.workloads.script import Script
 
 
 @pytest.mark.parametrize("name", ["redis-cron", "sqlite-reports"])
@@ -25,3 +26,19 @@ def test_paged_out_copy_counts_its_swapins_and_answers_like_an_untouched_one(nam
     finally:
         for copy in copies:
             copy.stop()
+
+
+def test_a_child_that_has_exited_still_counts():
+    tasks.listen()
+    shell = Instance("forks", Program(("sh",)), Script("forks", 0, 1, 0))
+    try:
+        shell.ask("data=$(seq 200000); echo loaded")
+        (shell.cgroup / "memory.reclaim").write_text("1M swappiness=200")
+        shell.ask("echo awake")
+        before = tasks.waits(shell.cgroup)
+        shell.ask("(echo ${#data}); :")
+        after = tasks.waits(shell.cgroup)
+        assert after.swapins - before.swapins > 20
+        assert after.major_faults > before.major_faults
+    finally:
+        shell.stop()
