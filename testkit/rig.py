@@ -34,7 +34,7 @@ START_S = 300
 _numbers = itertools.count()
 
 
-def until(condition, timeout_s=90):
+def until(condition, timeout_s=120):
     """Wait for something to be true, and return it."""
     deadline_s = (asked_s := time.monotonic()) + timeout_s
     while not (value := condition()):

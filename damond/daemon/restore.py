@@ -2,7 +2,8 @@
 
 from damond.daemon.controls import Controls
 from damond.daemon.holds import Holds
-from damond.memory.tracker import MemoryTracker, Outcome
+from damond.memory.outcomes import Outcome
+from damond.memory.tracker import MemoryTracker
 from damond.targets.scanner import TargetProcesses
 
 RETRY_S = 5.0

@@ -1,6 +1,5 @@
 """Reading the sizes that a recording keeps for the forecast. It moves nothing."""
 
-
 import psutil
 
 from damond.kernel import cgroups

@@ -74,9 +74,8 @@ class Target:
 
     def log_outcomes(self) -> None:
         for outcome in self.tracker.collect():
-            fields = {key: value for key, value in vars(outcome).items() if key != "pending"}
             if outcome.move != "mark":
-                self.services.journal.audit.event("outcome", target=self.name, **fields)
+                self.services.journal.audit.event("outcome", target=self.name, **vars(outcome))
             self.restorer.take(outcome, self.found)
 
     def observe(self, tick: Tick, found: TargetProcesses, memory: Memory) -> Observation | None:
@@ -152,7 +151,7 @@ class Target:
             fields = {"cgroup": str(request.cgroup), "asked_bytes": request.left_bytes}
             audit = self.services.journal.audit
             if audit.event(request.kind, target=self.name, time_s=time_s, **fields, reason=reason):
-                self.tracker.queue(request)
+                self.tracker.queue(request, request.left_bytes)
 
     def save(self, now_s: float | None = None) -> None:
         self.history.save(self.engine, self._objects, now_s)

@@ -7,6 +7,7 @@ import numpy as np
 from damond.kernel.files import PAGE_BYTES
 from damond_policy.arrays import Bools, Ints, count_from
 from damond_policy.cells import Cells
+from damond_policy.cells import ranges as bounds
 
 
 def from_pairs(pairs: Sequence[tuple[int, int]]) -> Ints:
@@ -30,14 +31,14 @@ def joined(ranges: Ints) -> Ints:
     """The same addresses, with ranges that touch made into one."""
     if not len(ranges):
         return ranges
-    apart = ranges[1:, 0] > ranges[:-1, 1]
-    return np.column_stack([ranges[np.r_[True, apart], 0], ranges[np.r_[apart, True], 1]])
+    start, end = ranges[:, 0], ranges[:, 1]
+    return np.column_stack(bounds.joined(start, end, start[1:] > end[:-1]))
 
 
 def intersection(left: Ints, right: Ints) -> Ints:
     """The addresses in both, cut at every boundary of either."""
-    first = np.searchsorted(right[:, 1], left[:, 0], side="right")
-    counts = np.searchsorted(right[:, 0], left[:, 1]) - first
+    first, stop = bounds.overlapped((right[:, 0], right[:, 1]), left[:, 0], left[:, 1])
+    counts = stop - first
     mine, theirs = np.repeat(np.arange(len(left)), counts), count_from(first, counts)
     start = np.maximum(left[mine, 0], right[theirs, 0])
     return np.column_stack([start, np.minimum(left[mine, 1], right[theirs, 1])])
@@ -45,18 +46,13 @@ def intersection(left: Ints, right: Ints) -> Ints:
 
 def overlap(left: Ints, right: Ints) -> Bools:
     """For each range on the left, whether it has an address that is on the right too."""
-    first = np.searchsorted(right[:, 1], left[:, 0], side="right")
-    found: Bools = np.searchsorted(right[:, 0], left[:, 1]) > first
-    return found
+    first, stop = bounds.overlapped((right[:, 0], right[:, 1]), left[:, 0], left[:, 1])
+    return stop > first
 
 
 def cut(ranges: Ints, step: int) -> Ints:
     """The same addresses, cut at every multiple of `step`."""
-    first = ranges[:, 0] // step
-    counts = (ranges[:, 1] - 1) // step - first + 1
-    block = count_from(first, counts) * step
-    whole = np.repeat(ranges, counts, axis=0)
-    return np.column_stack([np.maximum(whole[:, 0], block), np.minimum(whole[:, 1], block + step)])
+    return np.column_stack(bounds.cut(ranges[:, 0], ranges[:, 1], step)[:2])
 
 
 def pages(ranges: Ints) -> Ints:

@@ -69,12 +69,14 @@ class ForkedMemory:
 
     def page_flags(self, spans: Ints) -> Flags:
         pages = ranges.pages(spans)
-        mapped, swapped = np.zeros((2, len(pages)), bool)
+        mapped, alone, swapped = np.zeros((3, len(pages)), bool)
         for _, flags in self._each(spans):
             mapped |= pagemap.present(flags) & (flags & pagemap.FILE == 0)
+            alone |= pagemap.movable(flags)
             swapped |= pagemap.swapped(flags)
-        here = mapped | (swapped & self._prefetched(pages))
-        return np.select([here, swapped], [PRESENT | EXCLUSIVE, SWAPPED]).astype(np.uint8)
+        alone |= swapped & ~mapped & self._prefetched(pages)
+        states = np.select([alone, mapped, swapped], [PRESENT | EXCLUSIVE, PRESENT, SWAPPED])
+        return states.astype(np.uint8)
 
     def far_ranges(self) -> Ints:
         """Each member's own object covers it."""

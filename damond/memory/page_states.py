@@ -16,6 +16,8 @@ class PageStates(CellArrays):
         self.swapped = np.zeros((count, PROBE_PAGES), bool)
         self.near = np.zeros(count, np.int16)
         """The pages that a pageout would take."""
+        self.pinned = np.zeros(count, np.int16)
+        """The other resident ones, such as those that several processes map."""
         self.far = np.zeros(count, np.int16)
         self.witness = np.zeros(count, np.int16)
         """One more than its column; 0 for none."""

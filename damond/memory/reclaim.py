@@ -45,7 +45,11 @@ class KernelReclaim:
         self._tier, self._records, self._due_s = tier, dict[Path, _Record](), 0.0
 
     def review(
-        self, found: TargetProcesses, holds: Mapping[int, str], shared_bytes: Mapping[int, float]
+        self,
+        found: TargetProcesses,
+        holds: Mapping[int, str],
+        shared_bytes: Mapping[int, float],
+        incompressible_bytes: int,
     ) -> None:
         """`holds` and `shared_bytes`, which are the watched and resident ones, are by space."""
         if time.monotonic() < self._due_s:
@@ -63,6 +67,8 @@ class KernelReclaim:
             others_bytes = stat["shmem"] - sum(shared_bytes.get(space, 0) for space in inside)
             if others_bytes > SLACK_BYTES + SLACK_SHARE * stat["shmem"]:
                 reason = "its cgroup holds tmpfs files or shared memory that others may use"
+            elif incompressible_bytes > ASTRAY_BYTES + ASTRAY_SHARE * found.watched_bytes:
+                reason = "some of its memory doesn't compress, and would go to disk"
             else:
                 reason = next(filter(None, map(holds.get, inside)), None)
                 reason = reason or (record.reason if time.monotonic() < record.held_until_s else "")

@@ -70,6 +70,9 @@ class Residency:
         """Whether enough of each cell reads as far to be worth a look."""
         return self._pages.far >= MIN_FAR_SHARE * self._probed
 
+    def pinned_bytes(self, part: slice) -> float:
+        return float(self._pages.pinned[part] / self._probed[part] @ self.cells.size_bytes[part])
+
     def note_fork(self, part: slice, *, far_too: bool) -> None:
         """What a child reads can't be seen, so it is taken to read what earlier ones did."""
         self._fork_began[part] = self._read_by_forks[part] & (far_too | ~self.far[part])
@@ -107,6 +110,7 @@ class Residency:
         among = np.where(correction.was_far[index], were_far, self._probed[index])
         correction.evidence[index] += count / among
         self._pages.near[index] = count_pages(pagemap.movable(flags))
+        self._pages.pinned[index] = count_pages(pagemap.present(flags)) - self._pages.near[index]
 
     def to_mark(self, wanted: Bools, now_s: float) -> Ints:
         """Those of these cells that are resident and due a witness. They count as marked."""

@@ -2,9 +2,8 @@
 
 import math
 import time
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -20,6 +19,7 @@ from damond.memory import savings
 from damond.memory.incompressible import Incompressible
 from damond.memory.mover import STEP_BYTES, HoldReason, Kind, Move, Mover, Request
 from damond.memory.objects import MemoryObject
+from damond.memory.outcomes import Outcome, Outcomes
 from damond.memory.process_counters import ProcessCounters
 from damond.memory.reclaim import KernelReclaim
 from damond.memory.residency import Reading, Residency
@@ -43,18 +43,6 @@ REMAP_RETRY_S = 15.0
 _NONE_KNOWN = Incompressible()
 
 
-@dataclass
-class Outcome:
-    """What became of one tick's moves of one kind."""
-
-    time_s: float
-    move: Kind
-    asked_bytes: int
-    pending: int
-    moved_bytes: int = 0
-    error: str | None = None
-
-
 class MemoryTracker:
     """Only the loop's thread uses it. The mover answers through a queue."""
 
@@ -64,7 +52,8 @@ class MemoryTracker:
         self._counters = ProcessCounters(delays)
         self.savings = savings.Savings()
         self.reclaim = KernelReclaim(mover.tier)
-        self.moved_bytes = Counter[Kind]()
+        self._outcomes = Outcomes()
+        self.moved_bytes = self._outcomes.moved_bytes
         self.hit_bytes = self.refaulted_bytes = 0
         self._mover, self._sample_s, self._hold_reason = mover, sample_s, hold_reason
         self._watched = Watched(Cells.uniform(0), {})
@@ -77,12 +66,11 @@ class MemoryTracker:
         self._done = deque[Move | Request]()
         self._reading: Reading | None = None
         self._swapped_in_bytes, self._kernel_moved = 0, False
-        self._outcomes: dict[tuple[float, Kind], Outcome] = {}
 
     @property
     def idle(self) -> bool:
         """Whether every move has been carried out and collected."""
-        return not self._outcomes
+        return not self._outcomes.awaits()
 
     @property
     def watched_spaces(self) -> set[int]:
@@ -99,13 +87,8 @@ class MemoryTracker:
                 self._kernel_moved |= move.kind == "reclaim"
             else:
                 self._take_in(move)
-            self.moved_bytes[move.kind] += move.moved_bytes
-            outcome = self._outcomes[move.time_s, move.kind]
-            outcome.moved_bytes += move.moved_bytes
-            outcome.error = outcome.error or move.error
-            outcome.pending -= 1
-            if not outcome.pending:
-                complete.append(self._outcomes.pop((move.time_s, move.kind)))
+            if outcome := self._outcomes.end(move):
+                complete.append(outcome)
         if self.idle:
             self._residency.release()
         return complete
@@ -154,9 +137,9 @@ class MemoryTracker:
         reasons = {space: one.hold_reason or full[one.cgroup] for space, one in objects.items()}
         return {space: why for space, why in reasons.items() if why}
 
-    def outside(self, members: Collection[int]) -> bool | Bools:
+    def outside(self, held: Collection[int]) -> bool | Bools:
         """Whether each cell is of another space than these."""
-        return ~np.isin(self._watched.cells.space, list(members)) if members else True
+        return ~np.isin(self._watched.cells.space, list(held)) if held else True
 
     def measure_savings(self, found: TargetProcesses, memory: Memory, *, just_read: bool) -> None:
         """`just_read` says that `measure` has read the processes' counters in this tick."""
@@ -174,14 +157,12 @@ class MemoryTracker:
 
     def reclaimable(self, holds: Mapping[int, str], told: Feedback) -> Reclaim:
         """What the kernel could take besides the cells. `holds` are by space."""
-        if self.incompressible_bytes >= BLOCK_BYTES:
-            holds = dict.fromkeys(self._objects, "some of its memory doesn't compress") | dict(
-                holds
-            )
-        # The kernel's counts lag behind ours while a pageout is under way.
-        if not any(kind == "pageout" for _, kind in self._outcomes) or holds:
-            self.reclaim.review(self._found, holds, self._in_files(told.near_share))
-        near_bytes = self._found.skipped_bytes["forked"]
+        # A queued pageout counts as done here, but not yet for the kernel.
+        resident = told.near_share + told.far_share * self._outcomes.awaits("pageout")
+        self.reclaim.review(self._found, holds, self._in_files(resident), self.incompressible_bytes)
+        parts = (self._watched.cells.by_space.get(f.space) for f in self._found.families.values())
+        near_bytes = sum(map(self._residency.pinned_bytes, filter(None, parts)))
+        near_bytes += self._found.skipped_bytes["forked"]
         far_bytes = self.savings.far_bytes - told.far_share @ self._watched.cells.size_bytes
         return Reclaim(bool(self.reclaim.usable), float(near_bytes), max(float(far_bytes), 0.0))
 
@@ -220,7 +201,7 @@ class MemoryTracker:
         stranded_bytes = self.savings.stranded_bytes
         self._least_stranded_bytes = min(self._least_stranded_bytes, stranded_bytes)
         enough_bytes = max(MIN_STRANDED_BYTES, MIN_STRANDED_SHARE * self.savings.far_bytes)
-        looking = time_s < self._remap_from_s or any(kind == "remap" for _, kind in self._outcomes)
+        looking = time_s < self._remap_from_s or self._outcomes.awaits("remap")
         if stranded_bytes - self._least_stranded_bytes < enough_bytes or looking:
             return
         held = [*held_spaces, *(space for space in self._objects if not spaces.is_process(space))]
@@ -272,12 +253,12 @@ class MemoryTracker:
             owner = self._watched.objects[space]
             try:
                 flags = residency.probes.take(index).read(owner, self._avoided(owner))
-            except ProcessLookupError:
+            except OSError:  # It has gone, or is a file that can't be opened just now.
                 continue
             residency.absorb(index, flags, now_s)
 
     def _batches(self, index: Ints, weights: Ints, limit: int) -> list[tuple[int, Ints]]:
-        """Runs of `index` that lie in one process and weigh about `limit`."""
+        """Runs of `index` that lie in one space and weigh about `limit`."""
         if not len(index):
             return []
         space = self._watched.cells.space[index]
@@ -293,30 +274,21 @@ class MemoryTracker:
         if kind == "restore":
             # Memory may have left its cells since it was paged out.
             runs += [(owner, index[:0]) for owner in self._found.objects.values()]
-        if not runs:
-            return
-        asked_bytes = sum(int(cells.size_bytes[run].sum()) for _, run in runs)
-        self._outcomes[time_s, kind] = Outcome(time_s, kind, asked_bytes, len(runs))
         for owner, run in runs:
             what = cells.take(run), residency.probes.take(run), residency.begin(kind, run)
-            avoid = self._avoided(owner)
-            self._mover.submit(
-                Move(kind, owner, *what, avoid, self._hold_reason, self._done, time_s)
-            )
+            rest = self._avoided(owner), self._hold_reason, self._done, time_s
+            self.queue(Move(kind, owner, *what, *rest), int(cells.size_bytes[run].sum()))
 
     def ask_kernel(self, step: Step, time_s: float, *, file_cache: bool) -> list[Request]:
         """The requests for a step, unless the last is still under way. `queue` starts them."""
-        if any(kind in ("reclaim", "uncache") for _, kind in self._outcomes):
+        if self._outcomes.awaits("reclaim", "uncache"):
             return []
         shares = self.reclaim.shares(step, file_cache=file_cache)
         return [Request(*each, self._hold_reason, self._done, time_s) for each in shares]
 
-    def queue(self, request: Request) -> None:
-        time_s, kind = request.time_s, request.kind
-        outcome = self._outcomes.setdefault((time_s, kind), Outcome(time_s, kind, 0, 0))
-        outcome.asked_bytes += request.left_bytes
-        outcome.pending += 1
-        self._mover.submit(request)
+    def queue(self, move: Move | Request, asked_bytes: int) -> None:
+        self._outcomes.begin(move, asked_bytes)
+        self._mover.submit(move)
 
     def restore(self, found: TargetProcesses, time_s: float) -> None:
         """Queue the return of all that the target's processes have in swap."""

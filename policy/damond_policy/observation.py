@@ -27,14 +27,14 @@ class Room:
 
 
 class Reclaim(NamedTuple):
-    """What the kernel's reclaim of the target's cgroups can take, besides the cells."""
+    """What the kernel's reclaim of the target's cgroups can take, besides the near pages."""
 
     allowed: bool = False
     """Whether the kernel may be asked now."""
     near_bytes: float = 0.0
-    """Resident memory that is in no cell,"""
+    """Resident memory that can't leave as a range,"""
     far_bytes: float = 0.0
-    """and what of the kind is in swap."""
+    """and what is in swap but in no cell."""
 
 
 @dataclass(frozen=True)

@@ -153,10 +153,13 @@ class Decider(Stateful):
         straight = out_for_s <= _STRAIGHT_BACK_TICKS * history.tick_s
         back = where(self.out & (tier.resident | (straight & (self.returned_share >= MIN_BURST))))
         if len(back):
+            straight |= self.returned_share == 0
             longer_s = (2 * self.backoff_s[back]).clip(settings.horizon_s, MAX_HORIZON_S)
             self.backoff_s[back] /= 2
-            self.backoff_s[back[straight[back]]] = longer_s[straight[back]]
-            self.held_until_s[back] = history.time_s + self.backoff_s[back] * straight[back]
+            again: Ints = back[straight[back]]
+            self.backoff_s[again] = longer_s[straight[back]]
+            self.held_until_s[back] = history.time_s
+            self.held_until_s[again] += self.backoff_s[again]
             self.out[back] = False
 
     def _prefetch(

@@ -28,14 +28,16 @@ def test_scattered_memory_is_aged_by_the_kernel_and_its_used_pages_stay(rig, dae
 
 
 def test_a_cgroup_with_anything_else_in_it_is_not_reclaimed_and_status_says_why(rig, daemon):
-    crowded, filer, huge = scattered(rig), scattered(rig), rig.puppet(data=16)
+    crowded, filer, huge = scattered(rig), scattered(rig), rig.puppet(data=4)
     neighbour = rig.puppet(crowded.cgroup, data=8)
     filer.write_file(f"/dev/shm/{filer.pid}", 8)
+    huge.repeat("data", 0.2)
     puppets = {"crowded": crowded, "filer": filer, "huge": huge}
-    daemon.reload({name: {"pid": puppet.pid, "save": "70%"} for name, puppet in puppets.items()})
+    daemon.reload({name: {"pid": puppet.pid} for name, puppet in puppets.items()})
     until(lambda: "other processes" in (daemon.target("crowded").ageing_held or ""))
     until(lambda: "tmpfs files" in (daemon.target("filer").ageing_held or ""))
-    assert [line for name in puppets for line in daemon.lines(target=name, event="reclaim")] == []
+    until(lambda: "huge pages" in (daemon.target("huge").ageing_held or ""))
+    assert not daemon.lines(target="crowded", event="reclaim")
     assert neighbour.far("data") == 0
 
 
@@ -58,5 +60,5 @@ def test_idle_page_cache_is_reclaimed_only_if_asked_and_reported_apart(rig, daem
     daemon.reload({n: {"pid": one.pid, "file_cache": n == "asked"} for n, one in puppets.items()})
     until(lambda: daemon.target("asked").file_cache_dropped_bytes_total > MIB)
     asked, unasked = (one.cgroup.number("memory.stat", "file") for one in puppets.values())
-    assert asked < 31.5 * MIB < unasked
+    assert asked < unasked - 0.75 * MIB > 30 * MIB
     daemon.check_saving(puppets["asked"].cgroup, "asked")

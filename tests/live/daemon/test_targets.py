@@ -7,7 +7,6 @@ import subprocess
 import numpy as np
 import pytest
 
-from damond import spaces
 from damond.traces import open_trace
 from testkit.rig import EAGER, MIB, kdamonds, swapped_pages, until
 
@@ -82,17 +81,16 @@ def test_forks_execs_and_restarts_are_followed_through_a_storm_of_short_processe
     until(lambda: daemon.target().state == "waiting")
 
 
-def test_pages_that_would_not_leave_are_tried_ever_more_seldom(rig, daemon):
+def test_pages_that_a_fork_shares_are_not_tried_as_ranges(rig, daemon):
     puppet = rig.puppet(shared_with_child=16)
     rig.puppet(puppet.cgroup)  # With a stranger in the cgroup, the kernel isn't asked to take them.
     puppet.fork(600)
-    daemon.reload({"one": {"pid": puppet.pid}})
-    until(lambda: daemon.target().watched_bytes >= 16 * MIB)
-    daemon.pass_ticks(15)
-    start, _ = puppet.regions["shared_with_child"]
-    tries = daemon.lines(action="pageout", space=spaces.of_forks(puppet.pid))
-    assert 1 <= sum(one["start"] <= start + MIB < one["end"] for one in tries) <= 4
+    puppet.allocate("own", 4)
+    daemon.reload({"forks": {"pid": puppet.pid}})
+    until(lambda: puppet.far("own") == 1)
     assert puppet.far("shared_with_child") == 0
+    outcomes = daemon.lines(target="forks", move="pageout")
+    assert sum(outcome["asked_bytes"] for outcome in outcomes) < 16 * MIB
     daemon.check_saving(puppet.cgroup)
 
 

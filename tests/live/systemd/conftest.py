@@ -6,19 +6,19 @@ from pathlib import Path
 
 import pytest
 
-from testkit.rig import Cgroup
-from tests.live.systemd.host import DAMOND, DROP_INS, MIB, api, cgroup_bytes, run, target, until
+from testkit.rig import Cgroup, until
+from tests.live.systemd.host import DAMOND, DROP_INS, MIB, api, run, target, unit_property
 
 ROOT = Path(__file__).parents[3]
 VERDICT = Path("/run/holder/verdict")
-HELD_MIB = 48
+HELD_MIB = 24
 SITE = 'metrics_address = "127.0.0.1:9477"\ncells = 256'
 TARGET = """
 [targets.holder]
 unit = "holder"
 warmup = "5s"
 horizon = "4s"
-save = "70%"
+save = "90%"
 """
 
 
@@ -56,7 +56,7 @@ class Holder:
         return self.verdict()
 
     def swapped_bytes(self):
-        pid = cgroup_bytes("holder", "cgroup.procs")
+        pid = unit_property("MainPID", "holder")
         return int(Path(f"/proc/{pid}/status").read_text().split("VmSwap:")[1].split()[0]) << 10
 
     def wait_until_paged_out(self):

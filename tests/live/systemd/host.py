@@ -2,8 +2,9 @@
 
 import json
 import subprocess
-import time
 from pathlib import Path
+
+from testkit.rig import until
 
 DAMOND = "/usr/bin/damond"
 DROP_INS = Path("/etc/damond/damond.toml.d")
@@ -16,15 +17,6 @@ def run(*command, status=0, stdin=None):
     done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=500)
     assert status in (None, done.returncode), f"{command}: {done.stdout}{done.stderr}"
     return done.stdout if done.returncode == 0 else done.stdout + done.stderr
-
-
-def until(condition, timeout_s=120):
-    """Wait for a true value, and return it."""
-    deadline = time.monotonic() + timeout_s
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"timed out. The daemon says: {api('/v1/status')}"
-        time.sleep(0.3)
-    return value
 
 
 def unit_property(name, unit="damond"):

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.systemd.host import DAMOND, api, kdamond_count, run, unit_property, until
+from testkit.rig import until
+from tests.live.systemd.host import DAMOND, api, kdamond_count, run, unit_property
 
 pytestmark = pytest.mark.usefixtures("package")
 

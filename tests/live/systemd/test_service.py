@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from testkit.rig import counter, until
 from tests.live.systemd.host import (
     AUDIT_LOG,
     DAMOND,
@@ -17,7 +18,6 @@ from tests.live.systemd.host import (
     run,
     target,
     unit_property,
-    until,
 )
 
 pytestmark = pytest.mark.usefixtures("service")
@@ -37,6 +37,13 @@ def test_another_users_memory_goes_to_zswap_and_status_reports_it(holder):
     assert api("/v1/status")["problems"] == []
     assert re.search(r"holder: active\n.*\n  saved +[\d.]+ MiB", run(DAMOND, "status"))
     assert re.search(r"paged out .*█", run("env", "PYTHONUTF8=1", DAMOND, "top"))
+
+
+def test_shared_memory_leaves_and_the_kernel_is_asked_for_what_a_fork_shares():
+    until(lambda: any(one["moved_bytes"] for one in events("outcome") if one["move"] == "reclaim"))
+    stat = Path("/sys/fs/cgroup/system.slice/holder.service/memory.stat")
+    until(lambda: counter(stat, "shmem") < MIB)
+    assert "shared" not in target()["skipped_bytes"]
 
 
 def test_why_and_the_api_explain_a_page_out_alike(holder):
@@ -84,11 +91,11 @@ def test_restore_brings_memory_back_and_it_stays_until_resume(holder):
 
 def test_a_good_reload_takes_effect_in_the_same_process(config):
     pid = main_pid()
-    config.write_text(config.read_text().replace("70%", "75%"))
+    config.write_text(config.read_text().replace("90%", "95%"))
     run("systemctl", "reload", "damond")
-    until(lambda: target()["save_share"] == 0.75)
+    until(lambda: target()["save_share"] == 0.95)
     assert main_pid() == pid
-    assert events("config")[-1]["targets"][0]["settings"]["save_share"] == 0.75
+    assert events("config")[-1]["targets"][0]["settings"]["save_share"] == 0.95
 
 
 def test_a_bad_reload_fails_aloud_and_keeps_the_old_configuration():

@@ -1,6 +1,7 @@
 from pathlib import Path
 
-from tests.live.systemd.host import DROP_INS, kdamond_count, run, until
+from testkit.rig import until
+from tests.live.systemd.host import DROP_INS, kdamond_count, run
 
 PLACES = ("/etc", "/etc/systemd/system/*", "/lib/systemd/system", "/run", "/usr/*", "/var/*")
 
