@@ -1,5 +1,7 @@
 """The numbers of a live target's address spaces. A process's private memory has its pid."""
 
+import os
+
 _FORKS, _FILES = 1 << 31, 1 << 32
 
 
@@ -10,7 +12,7 @@ def of_forks(pid: int) -> int:
 
 def of_file(device: int, inode: int, system_v: bool) -> int:
     """For shared memory. It stays below 2**53, which any reader of JSON can hold."""
-    return _FILES * (1 + 2 * (device % (1 << 19)) + system_v) + inode % _FILES
+    return _FILES * (1 + 2 * (os.minor(device) % (1 << 19)) + system_v) + inode % _FILES
 
 
 def is_process(space: int) -> bool:

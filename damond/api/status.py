@@ -68,7 +68,7 @@ class TargetStatus(Struct, frozen=True, kw_only=True):
     ageing_held: str | None = None
     """Why the kernel can't be asked to."""
     file_cache_dropped_bytes_total: int = 0
-    """Page cache reclaimed for `file_cache`. It is no part of `saved_bytes`."""
+    """Page cache that the kernel dropped when asked to reclaim. It is no part of `saved_bytes`."""
     prefetched_bytes_total: int = 0
     prefetch_hit_bytes_total: int = 0
     """Prefetched memory that the target then used."""

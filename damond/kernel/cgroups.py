@@ -68,8 +68,8 @@ def _listings(cgroup: Path) -> Iterator[tuple[Path, set[int]]]:
 
 
 def members(cgroup: Path) -> set[int]:
-    """The pids in a cgroup and below it. One of another pid namespace would be listed as 0."""
-    return {pid for _, pids in _listings(cgroup) for pid in pids if pid}
+    """The pids in a cgroup and below it. One of another pid namespace is listed as 0."""
+    return {pid for _, pids in _listings(cgroup) for pid in pids}
 
 
 def charged(cgroup: Path) -> Path:

@@ -6,7 +6,7 @@ import mmap
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import NamedTuple
@@ -22,7 +22,8 @@ from damond_policy.arrays import Bools, Ints
 _MADV_PAGEOUT, _MADV_POPULATE_READ = 21, 22
 # In a run this short, holes among swapped pages aren't worth the calls that would tell them apart.
 _HOLES_KNOWN_FROM_PAGES = 64
-_SHARED_MAPPING = re.compile(rb"^\S+ ...s \S+ (\w+):(\w+) (\d+) *(/SYSV)?", re.MULTILINE)
+# A tmpfs has no disk, so its major number is 0.
+_MAPPING = re.compile(rb"^(\w+)-(\w+) \S+ \S+ (00):(?!00 )(\w+) (\d+) *(/SYSV)?", re.MULTILINE)
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -54,14 +55,11 @@ def devices(process: Process) -> set[int]:
     return {_internal_device(), *(os.makedev(int(major), int(minor)) for major, minor in found)}
 
 
-def mapped_by(pids: Iterable[int]) -> set[FileId]:
-    """The files that any of these processes maps as shared."""
-    found = set[FileId]()
-    for pid in pids:
-        with suppress(OSError):
-            listing = files.read_long(f"/proc/{pid}/maps")
-            found.update(FileId.of(*fields) for fields in _SHARED_MAPPING.findall(listing))
-    return found
+def mappings(pid: int) -> Iterator[tuple[FileId, int, int]]:
+    """What a process maps of files that may be shared memory, each with its start and end."""
+    with suppress(OSError):
+        for start, end, *file in _MAPPING.findall(files.read_long(f"/proc/{pid}/maps")):
+            yield FileId.of(*file), int(start, 16), int(end, 16)
 
 
 class File:

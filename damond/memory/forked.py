@@ -69,12 +69,14 @@ class ForkedMemory:
 
     def page_flags(self, spans: Ints) -> Flags:
         pages = ranges.pages(spans)
-        mapped, alone, swapped = np.zeros((3, len(pages)), bool)
+        mappers, (alone, swapped) = np.zeros(len(pages), np.uint8), np.zeros((2, len(pages)), bool)
         for _, flags in self._each(spans):
-            mapped |= pagemap.present(flags) & (flags & pagemap.FILE == 0)
+            mappers += pagemap.present(flags) & (flags & pagemap.FILE == 0)
             alone |= pagemap.movable(flags)
             swapped |= pagemap.swapped(flags)
-        alone |= swapped & ~mapped & self._prefetched(pages)
+        mapped = mappers > 0
+        # A member's own copy could leave, but the page would still read as resident.
+        alone = (alone & (mappers == 1)) | (swapped & ~mapped & self._prefetched(pages))
         states = np.select([alone, mapped, swapped], [PRESENT | EXCLUSIVE, PRESENT, SWAPPED])
         return states.astype(np.uint8)
 

@@ -81,6 +81,8 @@ class Request:
     time_s: float
     moved_bytes: int = 0
     astray_bytes: int = 0
+    dropped_bytes: int = 0
+    """Page cache, which Linux 6.12 may take though it was asked for swappable pages."""
     error: str | None = None
 
 
@@ -190,25 +192,25 @@ class Mover:
 
 def _ask_kernel(tier: Tier, request: Request, size_bytes: int) -> str | None:
     """Returns why it is to go no further."""
-    cgroup = request.cgroup
+    cgroup, cache_bytes = request.cgroup, cgroups.clean_cache_bytes(request.cgroup)
     if request.kind == "uncache":
-        before_bytes = cgroups.clean_cache_bytes(cgroup)
-        enough = moves.reclaim(cgroup, size_bytes, page_cache=True)
-        request.moved_bytes += max(before_bytes - cgroups.clean_cache_bytes(cgroup), 0)
-        return None if enough else NOTHING_IDLE
-    free_bytes, reason = tier.capacity(cgroup, Memory())
-    # The kernel may take twice what it is asked for.
-    if reason or free_bytes < 2 * size_bytes:
-        return reason or "too little is left of swap or zswap"
-    moved_bytes, request.astray_bytes, exhausted = tier.reclaim(cgroup, size_bytes)
-    request.moved_bytes += moved_bytes
+        exhausted = not moves.reclaim(cgroup, size_bytes, page_cache=True)
+        request.moved_bytes += max(cache_bytes - cgroups.clean_cache_bytes(cgroup), 0)
+    else:
+        free_bytes, reason = tier.capacity(cgroup, Memory())
+        # The kernel may take twice what it is asked for.
+        if reason or free_bytes < 2 * size_bytes:
+            return reason or "too little is left of swap or zswap"
+        moved_bytes, request.astray_bytes, exhausted = tier.reclaim(cgroup, size_bytes)
+        request.moved_bytes += moved_bytes
+        request.dropped_bytes += max(cache_bytes - cgroups.clean_cache_bytes(cgroup), 0)
     return ASTRAY if request.astray_bytes else NOTHING_IDLE if exhausted else None
 
 
 def _steps(spans: Ints) -> list[Ints]:
     pieces = ranges.cut(spans, BLOCK_BYTES)
     step = (np.cumsum(pieces[:, 1] - pieces[:, 0]) - 1) // STEP_BYTES
-    return np.split(pieces, np.flatnonzero(np.diff(step)) + 1)
+    return np.split(pieces, np.flatnonzero(np.diff(step)) + 1) if len(pieces) else []
 
 
 # Each step picks its pages from pagemap just before it acts. Whatever has been mapped over a cell

@@ -65,7 +65,9 @@ class Survey:
     swap_share: float = 0.0
     """The part of its swapped memory that is left once forks have had theirs."""
     forked: Ints = field(default_factory=lambda: ranges.from_pairs([]))
-    """The blocks that are left out because forks share them."""
+    """The blocks that are left out because forks share them,"""
+    forked_bytes: Floats = field(default_factory=lambda: np.empty(0))
+    """and this process's share of what is resident in each."""
     shared_mappings: tuple[Entry, ...] = ()
     """Its mappings of shared memory, which are objects of their own."""
 

@@ -118,19 +118,21 @@ def survey(process: Process, known: Ints = _NO_RANGES, claimed: Ints = _NO_RANGE
     on_device = _on_device(process, candidates)
     pieces, forked = [_NO_RANGES], [_NO_RANGES]
     own_bytes: list[Floats] = [np.empty(0)]
+    forked_bytes = own_bytes.copy()
     for mapping in candidates:
         if mapping.start in on_device:
             skipped["device"] += mapping.resident_share_bytes
             continue
         spans, sizes, own = _own(process, mapping, known, claimed)
-        unclaimed = 1 - ranges.overlap(spans, claimed).sum() / max(len(spans), 1)
-        skipped["forked"] += int((mapping.resident_share_bytes - mapping.private_bytes) * unclaimed)
+        block_bytes = (mapping.resident_share_bytes - mapping.private_bytes) / max(len(spans), 1)
+        skipped["forked"] += int(block_bytes * own.sum())
+        forked_bytes.append(np.full(len(spans) - own.sum(), block_bytes))
         pieces.append(spans[own])
         own_bytes.append(sizes[own])
         forked.append(spans[~own])
     share = swap_share_bytes / swap_bytes if swap_bytes else 1.0
     found = np.concatenate(pieces), np.concatenate(own_bytes), +skipped, hugetlb, share
-    return Survey(*found, np.concatenate(forked), tuple(shared))
+    return Survey(*found, np.concatenate(forked), np.concatenate(forked_bytes), tuple(shared))
 
 
 def _on_device(process: Process, mappings: list[smaps.Mapping]) -> set[int]:

@@ -67,6 +67,8 @@ class KernelReclaim:
             others_bytes = stat["shmem"] - sum(shared_bytes.get(space, 0) for space in inside)
             if others_bytes > SLACK_BYTES + SLACK_SHARE * stat["shmem"]:
                 reason = "its cgroup holds tmpfs files or shared memory that others may use"
+            elif found.skipped_bytes["userfaultfd"] or found.skipped_bytes["device"]:
+                reason = "some of its memory is managed through userfaultfd, or by a device"
             elif incompressible_bytes > ASTRAY_BYTES + ASTRAY_SHARE * found.watched_bytes:
                 reason = "some of its memory doesn't compress, and would go to disk"
             else:

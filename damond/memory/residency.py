@@ -1,6 +1,7 @@
 """Following one target's pages through probes and moves."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -70,8 +71,11 @@ class Residency:
         """Whether enough of each cell reads as far to be worth a look."""
         return self._pages.far >= MIN_FAR_SHARE * self._probed
 
-    def pinned_bytes(self, part: slice) -> float:
-        return float(self._pages.pinned[part] / self._probed[part] @ self.cells.size_bytes[part])
+    def bytes_in(self, space: int, state: Literal["near", "pinned", "far"]) -> float:
+        """As last probed, whatever is queued."""
+        part = self.cells.by_space.get(space, slice(0))
+        shares = getattr(self._pages, state)[part] / self._probed[part]
+        return float(shares @ self.cells.size_bytes[part])
 
     def note_fork(self, part: slice, *, far_too: bool) -> None:
         """What a child reads can't be seen, so it is taken to read what earlier ones did."""

@@ -18,6 +18,7 @@ from damond.memory.objects import MIN_BLOCK_BYTES, Survey, View, best_views
 from damond.memory.private import PrivateMemory
 from damond_policy.arrays import Ints
 from damond_policy.cells.grid import MIN_CELL_BYTES
+from damond_policy.cells.ranges import union
 
 MAX_FILES = 256
 _PARTS = 64
@@ -34,6 +35,8 @@ class SharedMemory:
     cgroup: Path
     hold_reason: str | None
     survey: Survey = field(default_factory=Survey)
+    tiered: Ints = field(default_factory=lambda: ranges.from_pairs([]))
+    """Its extents when it last had any. They may have been paged out."""
 
     @property
     def space(self) -> int:
@@ -43,13 +46,20 @@ class SharedMemory:
     def process(self) -> Process:
         return self.oldest.process
 
+    def _places(self) -> Iterator[tuple[Process, int, int]]:
+        views = (self.oldest, *self.views)
+        yield from (view[:3] for view in views)
+        # A mapping that has been split or moved since the survey has another name.
+        for process, *_ in views:
+            now = shmem.mappings(process.pid)
+            yield from ((process, start, end) for file, start, end in now if file == self.file)
+
     @contextmanager
-    def _opened(self, *views: View) -> Iterator[shmem.File]:
-        """Through the first of these, or of all, that is still there."""
+    def _opened(self) -> Iterator[shmem.File]:
         with ExitStack() as stack:
-            for process, start, end, _ in views or (self.oldest, *self.views):
+            for place in self._places():
                 try:
-                    file = stack.enter_context(shmem.opened(process, start, end, self.file))
+                    file = stack.enter_context(shmem.opened(*place, self.file))
                 except ProcessLookupError:
                     continue
                 yield file
@@ -62,8 +72,8 @@ class SharedMemory:
         return np.concatenate([np.empty(0, np.uint8), *parts])
 
     def far_ranges(self) -> Ints:
-        """The mover looks at each page, so all that is watched will do."""
-        return self.survey.extents
+        """The mover looks at each page, so all that may have left will do."""
+        return self.tiered
 
     def far_bytes(self) -> int:
         if not (spans := self.far_ranges().tolist()):
@@ -77,7 +87,7 @@ class SharedMemory:
         So a page stays if it is mapped outside the views, where its uses go unseen.
         """
         for view in self.views:
-            with suppress(ProcessLookupError), self._opened(view):
+            with suppress(ProcessLookupError), shmem.opened(*view[:3], self.file):
                 moves.page_out(view.process, view.addresses(pages[view.shows(pages, pages + 1)]))
         with self._opened() as file:
             file.page_out(pages)
@@ -91,19 +101,19 @@ class SharedMemory:
         with self._opened() as file:
             file.bring_back(pages)
 
-    def surveyed(self, *, foreign: bool) -> Survey:
-        """If a process outside the target maps it too, all of it is skipped."""
+    def surveyed(self, mapped: Ints, *, foreign: bool) -> Survey:
+        """Of the `mapped` ranges. If a process outside the target maps it too, all is skipped."""
         with self._opened() as file:
-            blocks, pages = _blocks(file)
+            blocks, pages = _blocks(file, mapped)
         sizes = pages * float(PAGE_BYTES)
         if foreign:
             return Survey(skipped_bytes=Counter(shared=int(sizes.sum())))
         return Survey(blocks[sizes >= MIN_BLOCK_BYTES], sizes[sizes >= MIN_BLOCK_BYTES])
 
 
-def _blocks(file: shmem.File) -> tuple[Ints, Ints]:
-    """The populated runs and blocks of a file, and how many pages each holds."""
-    found, pending = [], [(0, file.size_bytes)]
+def _blocks(file: shmem.File, spans: Ints) -> tuple[Ints, Ints]:
+    """The populated runs and blocks in these ranges of a file, and how many pages each holds."""
+    found, pending = [], spans.tolist()[::-1]
     while pending:
         start, end = pending.pop()
         pages = sum(file.counts(start, end))
@@ -139,13 +149,15 @@ def find(
             continue
         views, several = best_views(each[1:] for each in entries), entries[-1][0] is not first
         new = SharedMemory(file, oldest, views, several, first.cgroup, first.hold_reason)
+        places = np.array([(view.offset, view.offset + _reach(view)) for _, view, _ in entries])
         try:
-            found[file] = replace(new, survey=new.surveyed(foreign=foreign(file)))
+            survey = new.surveyed(np.column_stack(union(*places.T)), foreign=foreign(file))
         except ProcessLookupError:
             continue
         except OSError:  # A kernel without cachestat, or a missing capability.
-            size_bytes = max(each[2] for each in entries)
-            found[file] = replace(new, survey=Survey(skipped_bytes=Counter(shared=size_bytes)))
+            survey = Survey(skipped_bytes=Counter(shared=max(each[2] for each in entries)))
+        tiered = survey.extents if survey.size_bytes else old.get(file, new).tiered
+        found[file] = replace(new, survey=survey, tiered=tiered)
     return found
 
 

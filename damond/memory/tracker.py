@@ -5,6 +5,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Literal
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -22,7 +23,7 @@ from damond.memory.objects import MemoryObject
 from damond.memory.outcomes import Outcome, Outcomes
 from damond.memory.process_counters import ProcessCounters
 from damond.memory.reclaim import KernelReclaim
-from damond.memory.residency import Reading, Residency
+from damond.memory.residency import Residency
 from damond.targets.scanner import TargetProcesses
 from damond.tiers.tier import BLOCK_BYTES
 from damond_policy.arrays import Bools, Floats, Ints
@@ -64,7 +65,6 @@ class MemoryTracker:
         self._least_stranded_bytes, self._remap_from_s = 0, 0.0
         self._residency = Residency(self._watched.cells, sample_s)
         self._done = deque[Move | Request]()
-        self._reading: Reading | None = None
         self._swapped_in_bytes, self._kernel_moved = 0, False
 
     @property
@@ -84,6 +84,7 @@ class MemoryTracker:
             move = self._done.popleft()
             if isinstance(move, Request):
                 self.reclaim.take_in(move)
+                self.moved_bytes["uncache"] += move.dropped_bytes
                 self._kernel_moved |= move.kind == "reclaim"
             else:
                 self._take_in(move)
@@ -124,7 +125,7 @@ class MemoryTracker:
         """Follow the layout. It lags, so it may hold processes that have left the target."""
         if watched is not self._watched:
             self._residency = Residency(watched.cells, self._sample_s, self._residency)
-            self._watched, self._reading = watched, None
+            self._watched = watched
         self._objects, self._found = found.among(watched.objects), found
 
     def hold_reasons(self, memory: Memory) -> dict[int, str]:
@@ -144,25 +145,20 @@ class MemoryTracker:
     def measure_savings(self, found: TargetProcesses, memory: Memory, *, just_read: bool) -> None:
         """`just_read` says that `measure` has read the processes' counters in this tick."""
         readings = self._counters.readings if just_read else {}
-        far_bytes = self._in_files(self._reading.far_share) if self._reading else {}
+        far_bytes = self._in_files("far")
         self.savings = savings.measure(found, readings, far_bytes, self._mover.tier, memory)
 
-    def _in_files(self, shares: Floats) -> dict[int, float]:
-        """Shares of cells as bytes, for each space of shared memory."""
-        cells = self._watched.cells
-        parts = {one.space: cells.by_space.get(one.space) for one in self._found.files.values()}
-        return {
-            s: float(shares[part] @ cells.size_bytes[part]) for s, part in parts.items() if part
-        }
+    def _in_files(self, state: Literal["near", "far"]) -> dict[int, float]:
+        """For each space of shared memory that is the target's alone."""
+        watched = [file.space for file in self._found.files.values() if file.survey.size_bytes]
+        return {space: self._residency.bytes_in(space, state) for space in watched}
 
     def reclaimable(self, holds: Mapping[int, str], told: Feedback) -> Reclaim:
-        """What the kernel could take besides the cells. `holds` are by space."""
-        # A queued pageout counts as done here, but not yet for the kernel.
-        resident = told.near_share + told.far_share * self._outcomes.awaits("pageout")
-        self.reclaim.review(self._found, holds, self._in_files(resident), self.incompressible_bytes)
-        parts = (self._watched.cells.by_space.get(f.space) for f in self._found.families.values())
-        near_bytes = sum(map(self._residency.pinned_bytes, filter(None, parts)))
-        near_bytes += self._found.skipped_bytes["forked"]
+        """What the kernel could take besides the near pages. `holds` are by space."""
+        found = self._found
+        self.reclaim.review(found, holds, self._in_files("near"), self.incompressible_bytes)
+        pinned = [self._residency.bytes_in(one.space, "pinned") for one in found.families.values()]
+        near_bytes = sum(pinned) + found.skipped_bytes["forked"]
         far_bytes = self.savings.far_bytes - told.far_share @ self._watched.cells.size_bytes
         return Reclaim(bool(self.reclaim.usable), float(near_bytes), max(float(far_bytes), 0.0))
 
@@ -187,7 +183,7 @@ class MemoryTracker:
         stall_s = self._counters.read(self._found.processes, self._found.own_cgroups)
         rooms = self._rooms(memory)
         self._probe(counts, end_s, any(room.free_bytes < 0 for room in rooms), most_probes)
-        reading = self._reading = self._residency.close_tick(counts, end_s)
+        reading = self._residency.close_tick(counts, end_s)
         for space, part in self._watched.cells.by_space.items():
             if self._watched.objects[space].process not in self._counters.readings:
                 reading.accesses[part] = np.nan
@@ -250,7 +246,7 @@ class MemoryTracker:
                 self._had_child_s[process] = now_s
         due = residency.due(counts, faulted, swapped_in, stale_s, most)
         for space, index in self._batches(due, np.ones(len(due), int), CELLS_PER_READ):
-            owner = self._watched.objects[space]
+            owner = self._objects.get(space) or self._watched.objects[space]
             try:
                 flags = residency.probes.take(index).read(owner, self._avoided(owner))
             except OSError:  # It has gone, or is a file that can't be opened just now.

@@ -1,6 +1,7 @@
 """Which processes each target means right now."""
 
 import glob
+import os
 from collections import defaultdict
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -10,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from damond.config.schema import Kind, TargetConfig
-from damond.kernel import cgroups
+from damond.kernel import cgroups, shmem
 
 # A process that several targets match belongs to the one that names it most exactly.
 PRECEDENCE: tuple[Kind, ...] = ("pid", "process", "unit", "cgroup")
@@ -20,8 +21,11 @@ class Host:
     """The host's processes and units at one moment, each listed only if a target needs it."""
 
     def __init__(self) -> None:
-        self.pids = set(psutil.pids())
-        """Listed before any target's, so that a target's newest child can't pass for another's."""
+        self.pids = {0, *psutil.pids()}
+        """Listed before any target's, so that a target's newest child can't pass for another's.
+
+        A cgroup lists a process of another pid namespace as 0.
+        """
 
     @cached_property
     def _children(self) -> dict[int, list[int]]:
@@ -41,6 +45,15 @@ class Host:
     def _units(self) -> list[Path]:
         return cgroups.units()
 
+    @cached_property
+    def mappers(self) -> dict[shmem.FileId, set[int]]:
+        """Who maps each file of shared memory, damond aside."""
+        found = defaultdict(set)
+        for pid in self.pids - {os.getpid()}:
+            for file, _, _ in shmem.mappings(pid):
+                found[file].add(pid)
+        return found
+
     def with_descendants(self, pids: Iterable[int]) -> set[int]:
         found, pending = set(), list(pids)
         while pending:
@@ -59,4 +72,4 @@ class Host:
             # Path.glob raises if a cgroup is removed under it.
             found = glob.glob(target.match, root_dir=cgroups.ROOT, recursive=True)  # noqa: PTH207
             groups = [cgroups.ROOT / name for name in found]
-        return set().union(*map(cgroups.members, groups))
+        return set().union(*map(cgroups.members, groups)) - {0}

@@ -7,13 +7,13 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, reduce
+from functools import cached_property, reduce
 from operator import or_
 from pathlib import Path
 
 from damond.audit.journal import say
 from damond.config.schema import Kind, TargetConfig
-from damond.kernel import cgroups, ranges, shmem
+from damond.kernel import cgroups, ranges
 from damond.kernel.process import Process
 from damond.kernel.shmem import FileId
 from damond.memory import forked, shared
@@ -84,7 +84,14 @@ class TargetProcesses:
         """The rest of its memory, by the cause."""
         surveys = [each.survey for each in self.objects.values()]
         hugetlb = reduce(or_, (Counter(each.hugetlb_bytes) for each in surveys), Counter[int]())
-        return sum((each.skipped_bytes for each in surveys), Counter(hugetlb=hugetlb.total()))
+        rest = Counter(hugetlb=hugetlb.total())
+        for memory in (each.memory for each in self.tracked.values()):
+            family = self.families.get(memory.process.identity[2])
+            claimed = ranges.overlap(
+                memory.survey.forked, family.survey.pieces if family else _NONE
+            )
+            rest["forked"] += int(memory.survey.forked_bytes[~claimed].sum())
+        return +sum((each.skipped_bytes for each in surveys), rest)
 
     @cached_property
     def cgroups(self) -> frozenset[Path]:
@@ -202,11 +209,14 @@ def _with_shared(
 ) -> TargetProcesses:
     """With what its processes share."""
     memories, began_s = [each.memory for each in found.tracked.values()], time.thread_time()
-    outside = cache(lambda: shmem.mapped_by(host.pids - pids - {os.getpid()}))
     due_s, again = old.files_due_s, time.monotonic() >= old.files_due_s
-    files = shared.find(memories, old.files, lambda file: file in outside(), again=again)
+    files = shared.find(
+        memories, old.files, lambda file: not host.mappers[file] <= pids, again=again
+    )
     if again:
-        due_s = time.monotonic() + max(SHARED_AGE_S, (time.thread_time() - began_s) / CPU_SHARE)
+        # All targets are due in the same round, so one look at the host's processes serves them.
+        due_s = time.monotonic() + (time.thread_time() - began_s) / CPU_SHARE
+        due_s += SHARED_AGE_S - due_s % SHARED_AGE_S
     families = forked.find(memories, old.families)
     return replace(found, families=families, files=files, files_due_s=due_s)
 

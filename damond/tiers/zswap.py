@@ -29,7 +29,7 @@ SAMPLE_PAGES = (1, 8, 32)
 """The sample grows in these steps, while all of it compresses."""
 # A pool that grows by what it is given, to within this, holds it uncompressed.
 _AS_IS_TOLERANCE = 0.1
-# The kernel's reclaim can't be given a sample, so this bounds what it sends to disk at once.
+# The kernel's reclaim can't be given a sample, so it is asked for little at a time.
 _RECLAIM_BYTES = 256 << 10
 
 
@@ -102,6 +102,8 @@ class Zswap:
                 # The sample is still in RAM, where it may as well be of use.
                 owner.bring_back(left, left[:0])
                 return 0, False
+            if not moved_bytes and count >= SAMPLE_PAGES[1]:
+                break  # Other processes map it, and each try makes a page look used.
         return moved_bytes, True
 
     def reclaim_hold_reason(self, stat: Mapping[str, int]) -> str | None:

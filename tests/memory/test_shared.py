@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import tempfile
 
 import numpy as np
 import pytest
@@ -40,7 +41,7 @@ def test_flags_and_blocks_account_for_every_page_of_a_file(runs):
     flags, states = file.flags(0, file.size_bytes), file.states
     assert ((flags == PRESENT | EXCLUSIVE) == (states == "c")).all()
     assert (flags[np.isin(states, ["w", "s"])] == SWAPPED).all()
-    blocks, pages = shared._blocks(file)
+    blocks, pages = shared._blocks(file, np.array([[0, file.size_bytes]]))
     assert pages.sum() == (states != "h").sum()
     assert (np.diff(blocks.ravel()) >= 0).all()
 
@@ -49,8 +50,24 @@ def test_a_mapping_of_shared_memory_is_found_by_its_own_survey_and_by_others():
     with mmap.mmap(-1, 5 * MIB):
         found = private.survey(Process(os.getpid())).shared_mappings
         (mapping,) = [each for each in found if each.end - each.start == 5 * MIB]
-        assert mapping.file in shmem.mapped_by([os.getpid(), 1 << 23])
+        assert mapping.file in [file for file, _, _ in shmem.mappings(os.getpid())]
     assert spaces.name(spaces.of_file(*mapping.file)) == f"shared memory {mapping.file.inode}"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="map_files takes a capability")
+def test_only_the_mapped_part_of_a_file_is_tiered_and_it_is_followed_when_split_or_shared():
+    with tempfile.TemporaryFile(dir="/dev/shm", buffering=0) as file:
+        file.write(b"x" * 8 * MIB)
+        with mmap.mmap(file.fileno(), 3 * MIB, offset=MIB) as mapping:
+            process, inode = Process(os.getpid()), os.fstat(file.fileno()).st_ino
+            memory = private.PrivateMemory(process, survey=private.survey(process))
+            found = shared.find([memory], {}, lambda _: False, again=True)
+            (key,) = [each for each in found if each.inode == inode]
+            assert found[key].survey.extents.tolist() == [[MIB, 4 * MIB]]
+            mapping.madvise(mmap.MADV_DONTDUMP, 0, MIB)
+            foreign = shared.find([memory], found, lambda _: True, again=True)[key]
+    assert (foreign.survey.size_bytes, foreign.survey.skipped_bytes) == (0, {"shared": 3 * MIB})
+    assert foreign.far_ranges().tolist() == [[MIB, 4 * MIB]]
 
 
 def test_a_view_shows_only_the_cells_that_it_maps_whole():
@@ -61,3 +78,7 @@ def test_a_view_shows_only_the_cells_that_it_maps_whole():
 @pytest.mark.parametrize(("space", "name"), [(7, "pid 7"), (spaces.of_forks(7), "forks of pid 7")])
 def test_spaces_have_names(space, name):
     assert spaces.name(space) == name
+
+
+def test_files_of_different_devices_have_different_spaces():
+    assert len({spaces.of_file(os.makedev(0, minor), 5, False) for minor in (44, 300)}) == 2

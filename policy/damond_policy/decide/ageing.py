@@ -20,6 +20,8 @@ TRIAL_S = 60.0
 """A range's price is taken over this long after it left. By then its warm pages are back."""
 _CELL_FLOOR, _POOLED_FLOOR = 0.05 / TRIAL_S, MOVE_COST / TRIAL_S
 """Lower prices are negligible, for one cell and for all that have no rhythm."""
+_WIDESPREAD = 1 / 3
+"""A trickle in fewer of the cells that were tried says nothing of the others."""
 _BURST_EDGE_TICKS = 2.5
 """Pages that return this close to a burst are part of it."""
 _RANGE_MEMORY_S, _KERNEL_MEMORY_S, _STALL_MEMORY_S, _CYCLE_S = 3600.0, 300.0, 20.0, 120.0
@@ -58,8 +60,8 @@ class Ageing(Stateful):
     price = per_cell("price", 0, np.float32)
     trickled = per_cell("trickled", 0, np.float32)
     last_returned = per_cell("last_returned", 0, np.float32)
-    range_cost = saved("range_cost", np.zeros(2))
-    """Bytes that came back, and byte seconds that were out. Both fade."""
+    range_cost = saved("range_cost", np.zeros(3))
+    """Bytes that came back, byte seconds that were out, and those of cells with a trickle."""
     kernel_cost = saved("kernel_cost", np.zeros(2))
     stall_share = saved("stall_share", 0.0)
     debt_s = saved("debt_s", 0.0)
@@ -85,7 +87,8 @@ class Ageing(Stateful):
 
         far_bytes, tried = tier.far_share * size_bytes, on_trial & ~timed
         self.range_cost *= fade
-        self.range_cost += (lone * size_bytes) @ tried, far_bytes @ tried * elapsed_s
+        out = far_bytes * tried * elapsed_s
+        self.range_cost += (lone * size_bytes) @ tried, out.sum(), out @ (self.trickled > 0)
         taken = ~on_trial & ~timed
         self.kernel_cost *= math.exp(-elapsed_s / _KERNEL_MEMORY_S)
         stepping = history.time_s - self.stepped_s < _KERNEL_MEMORY_S
@@ -97,7 +100,8 @@ class Ageing(Stateful):
         dear: Bools = self.price > max(kernel_price, _CELL_FLOOR)
         if not tier.reclaim.allowed:
             return Split(dear)
-        if range_price > max(kernel_price, min(_POOLED_FLOOR, budget_price)):
+        widespread = self.range_cost[2] > _WIDESPREAD * self.range_cost[1]
+        if widespread and range_price > max(kernel_price, min(_POOLED_FLOOR, budget_price)):
             dear |= ~timed
         fresh = ~timed & (out_for_s < _BATCH_TICKS * history.tick_s)
         most_bytes = max(_BATCH_SHARE * size_bytes.sum(), _MIN_BATCH_BYTES)

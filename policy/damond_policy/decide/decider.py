@@ -195,8 +195,10 @@ class Decider(Stateful):
         now_s = history.time_s
         # What has trickled back into a dear cell is in use.
         top_up = (self.paged_out_s <= now_s - _TOP_UP_S) & ~split.dear
+        # The kernel's steps can leave any part of a cell behind.
+        least_share = _MIN_NEAR_SHARE * (self.out | (tier.far_share <= 0.5))
         movable: Bools = (
-            (tier.near_share > _MIN_NEAR_SHARE)
+            (tier.near_share > least_share)
             & (history.watched_s >= settings.warmup_s)
             & (history.idle_s > 0)
             & (self.held_until_s <= now_s)

@@ -18,6 +18,8 @@ from damond_policy.stateful import Stateful, saved
 
 # Below a half, which is all that kernels before 6.9 show.
 _BLIND, _SEES_AGAIN = 0.4, 0.45
+# A cell's back-off after three pageouts that came straight back, or moved nothing.
+_FUTILE_HORIZONS = 4
 
 
 class Planner(Stateful):
@@ -72,7 +74,9 @@ class Planner(Stateful):
         out_for_s = np.where(decider.out, history.time_s - decider.paged_out_s, np.inf)
         all_back_s = settings.refault_cost_s(history.cells.size_bytes.sum() + 1)
         budget_price = settings.stall_share / (all_back_s * self.stall_budget.dearness)
-        return self.ageing.split(prediction, tier, out_for_s, budget_price)
+        split = self.ageing.split(prediction, tier, out_for_s, budget_price)
+        futile = (decider.backoff_s >= _FUTILE_HORIZONS * settings.horizon_s) & ~prediction.timed
+        return replace(split, kernels=split.kernels | (futile & split.stepping))
 
     def _step(
         self, prediction: Prediction, tier: Feedback, split: Split, settings: Settings

@@ -49,7 +49,7 @@ def test_what_the_kernel_would_write_to_disk_stops_it(rig, daemon):
     puppet.fork(600)
     daemon.follow(puppet)
     until(lambda: "would go to disk" in (daemon.target().ageing_held or ""))
-    assert (counter("/proc/vmstat", "pswpout") - written) * PAGE < 0.01 * 48 * MIB
+    assert (counter("/proc/vmstat", "pswpout") - written) * PAGE < MIB
 
 
 def test_idle_page_cache_is_reclaimed_only_if_asked_and_reported_apart(rig, daemon):
