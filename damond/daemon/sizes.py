@@ -30,8 +30,10 @@ class SizeMeter:
         charged_bytes = int(
             sum(cgroups.number(c, "memory.current", 0) for c in cgroups.topmost(own))
         )
+        # Surveys are of different moments, so after a fork their sum can be too large.
+        rest_bytes = 0 if found.cgroups <= own else skipped.total()
         return Sizes(
-            max(charged_bytes + out.far_bytes - out.pool_bytes, watched_bytes + skipped.total()),
+            max(charged_bytes + out.far_bytes - out.pool_bytes, watched_bytes + rest_bytes),
             watched_bytes,
             dict(+skipped),
             found.cgroups <= own,

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from damond import spaces
 from damond.traces import open_trace
 from testkit.rig import MIB, damond, until
 
@@ -78,8 +79,8 @@ def test_a_dry_run_and_its_recording_count_a_shared_page_once(rig, daemon):
     until(lambda: daemon.target().far_bytes >= 32 * MIB)
     for _ in range(4):
         puppet.fork(600, own_mib=4)
-    until(lambda: len(daemon.target().pids) == 5 and daemon.target().far_bytes >= 48 * MIB)
-    until(lambda: daemon.target().far_bytes <= puppet.cgroup.untiered_bytes())
+    until(lambda: daemon.lines(action="pageout", space=spaces.of_forks(puppet.pid)))
+    until(lambda: 48 * MIB <= daemon.target().far_bytes <= puppet.cgroup.untiered_bytes())
     assert daemon.target().saved_bytes == 0
     daemon.reload()
     replayed = json.loads(damond("replay", "--json", recording).stdout)
