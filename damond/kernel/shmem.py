@@ -22,6 +22,7 @@ from damond_policy.arrays import Bools, Ints
 _MADV_PAGEOUT, _MADV_POPULATE_READ = 21, 22
 # In a run this short, holes among swapped pages aren't worth the calls that would tell them apart.
 _HOLES_KNOWN_FROM_PAGES = 64
+_NEAR_BYTES = 2 << 20
 # A tmpfs has no disk, so its major number is 0.
 _MAPPING = re.compile(rb"^(\w+)-(\w+) \S+ \S+ (00):(?!00 )(\w+) (\d+) *(/SYSV)?", re.MULTILINE)
 
@@ -119,9 +120,11 @@ class File:
     def _resident(self, pages: Ints) -> Ints:
         if not len(pages):
             return pages
-        in_ram = self.in_ram(int(pages[0]), int(pages[-1]) + PAGE_BYTES)
-        resident: Ints = pages[in_ram[(pages - pages[0]) // PAGE_BYTES]]
-        return resident
+        # Pages that lie far apart are looked at apart.
+        runs = np.split(pages, np.flatnonzero(np.diff(pages) > _NEAR_BYTES) + 1)
+        found = (self.in_ram(int(run[0]), int(run[-1]) + PAGE_BYTES) for run in runs)
+        parts = zip(runs, found, strict=True)
+        return np.concatenate([run[seen[(run - run[0]) // PAGE_BYTES]] for run, seen in parts])
 
     def bring_back(self, pages: Ints) -> None:
         """A touch alone would fill holes, so only what the advice has brought is touched."""
@@ -137,6 +140,23 @@ class File:
         """Those that no other process maps."""
         self._advise(self._resident(pages), _MADV_POPULATE_READ)
         self._advise(pages, _MADV_PAGEOUT)
+        # What we went on mapping could not leave through another process either.
+        self._mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def maps(process: Process, start: int, end: int, wanted: FileId) -> bool:
+    """Whether the process has just this mapping, of this file."""
+    with suppress(ProcessLookupError), process.open(_entry(start, end), os.O_PATH) as place:
+        return _is(os.fstat(place.fileno()), wanted)
+    return False
+
+
+def _entry(start: int, end: int) -> str:
+    return f"map_files/{start:x}-{end:x}"
+
+
+def _is(found: os.stat_result, wanted: FileId) -> bool:
+    return (found.st_dev, found.st_ino) == wanted[:2] and stat.S_ISREG(found.st_mode)
 
 
 @contextmanager
@@ -147,16 +167,14 @@ def opened(process: Process, start: int, end: int, wanted: FileId) -> Iterator[F
     """
     gone = ProcessLookupError(errno.ESRCH, f"process {process.pid} no longer maps it")
     # Opening a device can have effects, so the file is looked at first.
-    with process.open(f"map_files/{start:x}-{end:x}", os.O_PATH) as place:
-        found = os.fstat(place.fileno())
-        same = (found.st_dev, found.st_ino) == wanted[:2]
-        if not (same and stat.S_ISREG(found.st_mode) and found.st_size):
+    with process.open(_entry(start, end), os.O_PATH) as place:
+        if not _is(os.fstat(place.fileno()), wanted):
             raise gone
         file = open(f"/proc/self/fd/{place.fileno()}", "rb", buffering=0)  # noqa: PTH123, SIM115
     with file:
         try:
             mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ, trackfd=False)
-        except ValueError:  # Emptied meanwhile.
+        except ValueError:  # It is empty.
             raise gone from None
         with mapping:
             yield File(file.fileno(), mapping)

@@ -6,9 +6,10 @@ processes. From then on a page is mapped only by the worker that uses it, and ca
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -52,6 +53,9 @@ class ForkedMemory:
     @property
     def hold_reason(self) -> str | None:
         return next(filter(None, (each.hold_reason for each in self.members)), None)
+
+    def held(self) -> nullcontext[Self]:
+        return nullcontext(self)
 
     def _each(self, spans: Ints) -> Iterator[tuple[Process, Flags]]:
         self.process.require_alive()

@@ -22,4 +22,4 @@ class Marks(CellArrays):
         soon = now_s - self.due_s[index] < LASTING_S
         self._wait_s[index] = (2 * self._wait_s[index] * soon).clip(MIN_WAIT_S, MAX_WAIT_S)
         # Even waits would look like a rhythm.
-        self.due_s[index] = now_s + self._wait_s[index] * self._rng.uniform(0.5, 1.5, len(index))
+        self.due_s[index] = now_s + self._wait_s[index] * self._rng.uniform(0.5, 1.5)

@@ -155,8 +155,9 @@ class Mover:
 
     def _attempt(self, move: Move) -> None:
         move.began_s, move.error = time.monotonic(), None
+        owner = move.owner
         try:
-            with numa.faulting_as(move.owner.process):
+            with numa.faulting_as(owner.process), owner.held() as move.owner:
                 self._carry_out(move)
         except ProcessLookupError:
             # Nothing is left to restore of a process that has gone.
@@ -164,7 +165,7 @@ class Mover:
                 move.error = "the process has exited or exec'd"
         except OSError as error:
             move.error = error.strerror
-        move.ended_s = time.monotonic()
+        move.owner, move.ended_s = owner, time.monotonic()
 
     def _carry_out(self, move: Move) -> None:
         owner, spans = move.owner, ranges.of_cells(move.cells)
@@ -244,6 +245,14 @@ def _page_out(tier: Tier, move: Move, spans: Ints) -> None:
             move.incompressible.append(int(block[0] // BLOCK_BYTES))
 
 
+def _mark(tier: Tier, move: Move, spans: Ints) -> None:
+    """A page for each cell is no more than the sample of a pageout, so it needs none."""
+    owner, pages = move.owner, spans[:, 0]
+    free_bytes, reason = tier.capacity(owner.cgroup, Memory())
+    if not (reason or owner.hold_reason) and free_bytes > len(pages) * PAGE_BYTES:
+        owner.page_out(pages[~np.isin(pages // BLOCK_BYTES, move.avoid)])
+
+
 def _bring_back(tier: Tier, move: Move, spans: Ints) -> None:
     pages = _pages(move, spans, pagemap.swapped)
     if not len(pages):
@@ -273,7 +282,7 @@ def _refresh(_tier: Tier, move: Move, spans: Ints) -> None:
 
 _STEPS: dict[Kind, Callable[[Tier, Move, Ints], None]] = {
     "pageout": _page_out,
-    "mark": _page_out,
+    "mark": _mark,
     "prefetch": _bring_back,
     "restore": _bring_back,
     "refresh": _refresh,

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -122,6 +123,9 @@ class MemoryObject(Protocol):
     @property
     def hold_reason(self) -> str | None:
         """Why none of it may be paged out."""
+
+    def held(self) -> AbstractContextManager[MemoryObject]:
+        """The same object, with what it needs for many calls kept open."""
 
     def page_flags(self, spans: Ints) -> Flags:
         """Where each page of these ranges is now, in pagemap's terms."""

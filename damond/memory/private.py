@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -42,6 +44,9 @@ class PrivateMemory:
     @property
     def views(self) -> tuple[View, ...]:
         return (View(self.process),)
+
+    def held(self) -> nullcontext[Self]:
+        return nullcontext(self)
 
     def page_out(self, pages: Ints) -> None:
         moves.page_out(self.process, pages)

@@ -37,6 +37,7 @@ class SharedMemory:
     survey: Survey = field(default_factory=Survey)
     tiered: Ints = field(default_factory=lambda: ranges.from_pairs([]))
     """Its extents when it last had any. They may have been paged out."""
+    open_file: shmem.File | None = None
 
     @property
     def space(self) -> int:
@@ -56,6 +57,9 @@ class SharedMemory:
 
     @contextmanager
     def _opened(self) -> Iterator[shmem.File]:
+        if self.open_file:
+            yield self.open_file
+            return
         with ExitStack() as stack:
             for place in self._places():
                 try:
@@ -65,6 +69,16 @@ class SharedMemory:
                 yield file
                 return
         raise ProcessLookupError
+
+    @contextmanager
+    def held(self) -> Iterator[SharedMemory]:
+        """It keeps only the views that still map the file where they did."""
+        if not len(self.tiered):
+            yield self
+            return
+        with self._opened() as file:
+            views = tuple(view for view in self.views if shmem.maps(*view[:3], self.file))
+            yield replace(self, views=views, open_file=file)
 
     def page_flags(self, spans: Ints) -> Flags:
         with self._opened() as file:
@@ -86,8 +100,8 @@ class SharedMemory:
 
         So a page stays if it is mapped outside the views, where its uses go unseen.
         """
-        for view in self.views:
-            with suppress(ProcessLookupError), shmem.opened(*view[:3], self.file):
+        for view in self.views if self.open_file else ():
+            with suppress(ProcessLookupError):
                 moves.page_out(view.process, view.addresses(pages[view.shows(pages, pages + 1)]))
         with self._opened() as file:
             file.page_out(pages)

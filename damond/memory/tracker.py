@@ -40,6 +40,8 @@ MIN_STRANDED_BYTES, MIN_STRANDED_SHARE = 2 << 20, 0.02
 # Those that are found during a child's life, or this soon after it, are taken to be its doing.
 AFTER_CHILD_S = 60.0
 REMAP_RETRY_S = 15.0
+# What a mark weighs in a batch: its probes cost more than its one page.
+MARK_BYTES = STEP_BYTES // CELLS_PER_READ
 
 _NONE_KNOWN = Incompressible()
 
@@ -265,7 +267,8 @@ class MemoryTracker:
         """Queue a move of some cells. One that is already on its way is left to finish."""
         cells, residency = self._watched.cells, self._residency
         index = index[~residency.busy[index]]
-        batches = self._batches(index, cells.size_bytes[index], STEP_BYTES)
+        weights = cells.size_bytes[index].clip(max=MARK_BYTES if kind == "mark" else None)
+        batches = self._batches(index, weights, STEP_BYTES)
         runs = [(self._objects[space], run) for space, run in batches if space in self._objects]
         if kind == "restore":
             # Memory may have left its cells since it was paged out.

@@ -32,6 +32,9 @@ class World:
     def __init__(self):
         self.flags = np.full(20 * PAGES, HERE, np.uint8)
 
+    def held(self):
+        return nullcontext(self)
+
     def page_flags(self, spans):
         return self.flags[ranges.pages(spans) // PAGE_BYTES]
 
