@@ -8,7 +8,7 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +36,7 @@ class FileId(NamedTuple):
     """Segments are numbered apart from the other files of their device."""
 
     @classmethod
+    @lru_cache(maxsize=1024)
     def of(cls, major: bytes, minor: bytes, inode: bytes, system_v: bytes | None) -> FileId:
         """From the fields of a line of /proc/PID/maps."""
         return cls(os.makedev(int(major, 16), int(minor, 16)), int(inode), bool(system_v))

@@ -46,7 +46,10 @@ def test_what_a_fork_shares_gets_no_cells_unless_it_had_them():
         child = Process(int(run.stdout.readline()))
         both = survey(parent, alone.extents), survey(child)
     assert both[0].size_bytes >= 32 * MIB > 8 * MIB > both[1].size_bytes
-    counted_bytes = sum(each.own_bytes.sum() + each.skipped_bytes["forked"] for each in both)
+    counted_bytes = sum(
+        each.own_bytes.sum() + each.forked_bytes.sum() + each.skipped_bytes["forked"]
+        for each in both
+    )
     assert counted_bytes == pytest.approx(alone.own_bytes.sum(), abs=4 * MIB)
 
 
