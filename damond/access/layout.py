@@ -134,4 +134,4 @@ def _change_share(old: Watched | None, new: Watched | None) -> float:
         return 1.0
     kept = int((new.cells.among(old.cells) >= 0).sum())
     moved = any(old.objects[space].views != new.objects[space].views for space in shared)
-    return max(1 - kept / max(len(old.cells), len(new.cells)), moved * LARGE_CHANGE_SHARE / 2)
+    return max(1 - kept / max(len(old.cells), len(new.cells)), moved * LARGE_CHANGE_SHARE)

@@ -16,7 +16,10 @@ def from_pairs(pairs: Sequence[tuple[int, int]]) -> Ints:
 
 def from_pages(addresses: Ints) -> Ints:
     """The runs among ascending page addresses."""
-    return joined(np.column_stack([addresses, addresses + PAGE_BYTES]))
+    # Every move asks this several times, so it takes as few calls as can be.
+    apart = np.ones(len(addresses) + 1, bool)
+    apart[1:-1] = addresses[1:] - addresses[:-1] > PAGE_BYTES
+    return np.array([addresses[apart[:-1]], addresses[apart[1:]] + PAGE_BYTES]).T
 
 
 def of_cells(cells: Cells) -> Ints:
@@ -29,7 +32,7 @@ def size_bytes(ranges: Ints) -> int:
 
 def joined(ranges: Ints) -> Ints:
     """The same addresses, with ranges that touch made into one."""
-    if not len(ranges):
+    if len(ranges) < 2:
         return ranges
     start, end = ranges[:, 0], ranges[:, 1]
     return np.column_stack(bounds.joined(start, end, start[1:] > end[:-1]))

@@ -112,11 +112,12 @@ class File:
                 pending += [(first, first + size // 2), (first + size // 2, stop)]
         return flags
 
-    def _advise(self, pages: Ints, advice: int) -> None:
+    def _advise(self, pages: Ints, *advice: int) -> None:
         for start, end in ranges.from_pages(pages[pages < self.size_bytes]).tolist():
             where = ctypes.c_void_p(self._address + start), ctypes.c_size_t(end - start)
             # It fails for pages that are locked or have just been cut off, which then stay put.
-            _libc.madvise(*where, advice)
+            for each in advice:
+                _libc.madvise(*where, each)
 
     def _resident(self, pages: Ints) -> Ints:
         if not len(pages):
@@ -137,12 +138,12 @@ class File:
         self._mapping.madvise(mmap.MADV_NORMAL)
         self._advise(self._resident(pages), _MADV_POPULATE_READ)
 
-    def page_out(self, pages: Ints) -> None:
-        """Those that no other process maps."""
-        self._advise(self._resident(pages), _MADV_POPULATE_READ)
-        self._advise(pages, _MADV_PAGEOUT)
+    def page_out(self, pages: Ints) -> Ints:
+        """Those that no other process maps. Returns the ones that are still in RAM."""
+        self._advise(self._resident(pages), _MADV_POPULATE_READ, _MADV_PAGEOUT)
         # What we went on mapping could not leave through another process either.
         self._mapping.madvise(mmap.MADV_DONTNEED)
+        return self._resident(pages)
 
 
 def maps(process: Process, start: int, end: int, wanted: FileId) -> bool:

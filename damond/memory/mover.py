@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -60,6 +61,8 @@ class Move:
     done: deque[Move | Request]
     time_s: float
     """When it was decided."""
+    give_way: Callable[[], object] = lambda: None
+    """Waits for a tick to end."""
     before: Flags | None = None
     after: Flags | None = None
     began_s: float = 0.0
@@ -155,7 +158,7 @@ class Mover:
 
     def _attempt(self, move: Move) -> None:
         move.began_s, move.error = time.monotonic(), None
-        owner = move.owner
+        owner, move.give_way = move.owner, partial(self._may_page_out.wait, MAX_WAIT_S)
         try:
             with numa.faulting_as(owner.process), owner.held() as move.owner:
                 self._carry_out(move)
@@ -231,6 +234,7 @@ def _pages(move: Move, spans: Ints, wanted: Callable[[Flags], Bools]) -> Ints:
 def _page_out(tier: Tier, move: Move, spans: Ints) -> None:
     owner, pages, free_bytes = move.owner, _pages(move, spans, pagemap.movable), 0.0
     for block in _by_block(pages[~np.isin(pages // BLOCK_BYTES, move.avoid)]):
+        move.give_way()
         if free_bytes < BLOCK_BYTES:
             free_bytes, reason = tier.capacity(owner.cgroup, Memory())
             if reason := owner.hold_reason or reason:

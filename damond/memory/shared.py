@@ -100,11 +100,14 @@ class SharedMemory:
 
         So a page stays if it is mapped outside the views, where its uses go unseen.
         """
-        for view in self.views if self.open_file else ():
-            with suppress(ProcessLookupError):
-                moves.page_out(view.process, view.addresses(pages[view.shows(pages, pages + 1)]))
         with self._opened() as file:
-            file.page_out(pages)
+            # What one process has to itself, it nearly always maps.
+            left = file.page_out(pages) if self.shared else pages
+            for view in self.views if self.open_file and len(left) else ():
+                with suppress(ProcessLookupError):
+                    moves.page_out(view.process, view.addresses(left[view.shows(left, left + 1)]))
+            if not self.shared:
+                file.page_out(pages)
 
     def touch(self, pages: Ints) -> None:
         with self._opened() as file:

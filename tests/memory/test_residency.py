@@ -86,7 +86,7 @@ def test_a_far_cell_is_judged_by_what_comes_back_not_by_its_few_resident_pages()
 def test_a_fork_is_taken_to_read_what_one_read_before_unless_it_cannot_have():
     cell = Cell(SWAPPED)
     before, after = cell.pages[None], np.full((1, PROBE_PAGES), HERE, np.uint8)
-    move = Move("remap", None, cell.cells, Probes.over(cell.cells), *[None] * 5, before, after)
+    move = Move("remap", None, cell.cells, Probes.over(cell.cells), *[None] * 6, before, after)
     cell.residency.note_read_by_fork(move)
     for far_too in (False, True):
         cell.residency.note_fork(slice(None), far_too=far_too)
