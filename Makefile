@@ -3,7 +3,7 @@ DEV := .venv/bin
 SERVICE := .venv-service/bin
 # With two emulated cores, one spins whenever a busy host has taken the other off its CPU.
 GUEST := $(DEV)/python -m testkit.guest --cpus 1
-PYTEST := pytest -q -p no:cacheprovider --durations=5
+PYTEST := pytest -q -p no:cacheprovider --durations=12
 LIVE_TESTS := bench/tests/live tests/live --ignore tests/live/systemd --ignore tests/live/services
 # These get a guest of their own, so that neither takes too long. The last leaves it unfit for more.
 HARM_TESTS := $(patsubst %,tests/live/daemon/test_%.py,disk forks limits restore) \

@@ -30,12 +30,14 @@ class SizeMeter:
         charged_bytes = int(
             sum(cgroups.number(c, "memory.current", 0) for c in cgroups.topmost(own))
         )
+        parts_bytes = watched_bytes + (0 if found.cgroups <= own else skipped.total())
+        service_bytes = max(charged_bytes + out.far_bytes - out.pool_bytes, parts_bytes)
         # Surveys are of different moments, so after a fork their sum can be too large.
-        rest_bytes = 0 if found.cgroups <= own else skipped.total()
+        rest_bytes = min(service_bytes - watched_bytes, skipped.total())
         return Sizes(
-            max(charged_bytes + out.far_bytes - out.pool_bytes, watched_bytes + rest_bytes),
+            service_bytes,
             watched_bytes,
-            dict(+skipped),
+            {cause: size * rest_bytes // skipped.total() for cause, size in skipped.items()},
             found.cgroups <= own,
             out.far_bytes,
             out.pool_bytes,

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond_policy.arrays import Bools, Floats
-from damond_policy.observation import Feedback
+from damond_policy.observation import MIN_BURST, Feedback
 from damond_policy.plan import Step
+from damond_policy.predict.history import GROUP_QUORUM, GROUP_REACH, MEMORY_S, History
 from damond_policy.predict.predictor import MOVE_COST, Prediction
 from damond_policy.predict.rhythm import LONG_AGO_S
 from damond_policy.settings import Settings
@@ -22,6 +23,11 @@ _CELL_FLOOR, _POOLED_FLOOR = 0.05 / TRIAL_S, MOVE_COST / TRIAL_S
 """Lower prices are negligible, for one cell and for all that have no rhythm."""
 _WIDESPREAD = 1 / 3
 """A trickle in fewer of the cells that were tried says nothing of the others."""
+_MARGIN = 0.5
+"""Ranges must cost less than this share of the kernel's price, which rises as it takes more."""
+_REACH, _MIN_CELLS_HIT = 8, 4
+"""Lone samples show scattered reads if they have hit this many cells, this far to each side."""
+_MAX_TRIED_BYTE_S = 20.0 * (16 << 20)
 _BURST_EDGE_TICKS = 2.5
 """Pages that return this close to a burst are part of it."""
 _RANGE_MEMORY_S, _KERNEL_MEMORY_S, _STALL_MEMORY_S, _CYCLE_S = 3600.0, 300.0, 20.0, 120.0
@@ -59,6 +65,7 @@ class Ageing(Stateful):
 
     price = per_cell("price", 0, np.float32)
     trickled = per_cell("trickled", 0, np.float32)
+    sampled = per_cell("sampled", 0, np.float32)
     last_returned = per_cell("last_returned", 0, np.float32)
     range_cost = saved("range_cost", np.zeros(3))
     """Bytes that came back, byte seconds that were out, and those of cells with a trickle."""
@@ -86,27 +93,42 @@ class Ageing(Stateful):
         self.price = np.maximum(self.price * fade, self.trickled / TRIAL_S)
 
         far_bytes, tried = tier.far_share * size_bytes, on_trial & ~timed
-        self.range_cost *= fade
+        # Long quiet trials must not drown the next, which may be of other memory.
+        self.range_cost *= min(fade, _MAX_TRIED_BYTE_S / max(self.range_cost[1], 1))
         out = far_bytes * tried * elapsed_s
         self.range_cost += (lone * size_bytes) @ tried, out.sum(), out @ (self.trickled > 0)
         taken = ~on_trial & ~timed
         self.kernel_cost *= math.exp(-elapsed_s / _KERNEL_MEMORY_S)
         stepping = history.time_s - self.stepped_s < _KERNEL_MEMORY_S
         if stepping:
-            returned_bytes = (tier.returned_share * size_bytes) @ taken
-            self.kernel_cost += returned_bytes, far_bytes @ taken * elapsed_s
+            self.kernel_cost += (lone * size_bytes) @ taken, far_bytes @ taken * elapsed_s
 
-        range_price, kernel_price = _price(self.range_cost), _price(self.kernel_cost)
+        range_price, kernel_price = _price(self.range_cost), _price(self.kernel_cost) * _MARGIN
         dear: Bools = self.price > max(kernel_price, _CELL_FLOOR)
         if not tier.reclaim.allowed:
             return Split(dear)
         widespread = self.range_cost[2] > _WIDESPREAD * self.range_cost[1]
         if widespread and range_price > max(kernel_price, min(_POOLED_FLOOR, budget_price)):
             dear |= ~timed
+        dear |= ~timed & (self._sampled_price(history, elapsed_s) > max(kernel_price, _CELL_FLOOR))
         fresh = ~timed & (out_for_s < _BATCH_TICKS * history.tick_s)
         most_bytes = max(_BATCH_SHARE * size_bytes.sum(), _MIN_BATCH_BYTES)
         aged = ~timed & (dear | (tier.resident & stepping))
         return Split(dear, dear, aged, most_bytes - far_bytes @ fresh, stepping)
+
+    def _sampled_price(self, history: History, elapsed_s: float) -> Floats:
+        """What a trial would show, from the samples that hit cells while their groups were quiet."""
+        cells = history.cells
+        alone = cells.around(history.idle_s <= history.tick_s * 1.5, GROUP_REACH) < GROUP_QUORUM
+        self.sampled *= math.exp(-elapsed_s / MEMORY_S)
+        self.sampled += history.accesses * alone
+        # Samples are rare, so each cell is judged by its neighbourhood.
+        hit = (self.sampled > MIN_BURST) & _quiet(history)
+        rate = cells.around(self.sampled * hit, _REACH) / cells.around(
+            history.fading_time_s + 1, _REACH
+        )
+        price: Floats = rate * (cells.around(hit, _REACH) >= _MIN_CELLS_HIT)
+        return price
 
     def step(
         self, scores: Prediction, tier: Feedback, ranges: Bools, wanted: Bools, settings: Settings
@@ -123,8 +145,7 @@ class Ageing(Stateful):
             return None
         self.due_s = history.time_s + STEP_EVERY_S
 
-        quiet = history.fading_use < _ALWAYS_HOT * history.fading_time_s
-        pool_bytes = float(near_bytes @ (wanted & quiet)) + reclaim.near_bytes
+        pool_bytes = float(near_bytes @ (wanted & _quiet(history))) + reclaim.near_bytes
         total_bytes = (near_bytes + far_bytes).sum() + reclaim.near_bytes + reclaim.far_bytes
         cache_share = _BUDGET_PACE * STEP_EVERY_S * spare
         if settings.save_share is None:
@@ -151,6 +172,11 @@ class Ageing(Stateful):
         )
         self.debt_s = max(self.debt_s + stall_s - share * elapsed_s, 0)
         return max(1 - (self.stall_share + self.debt_s / _STALL_MEMORY_S) / share, 0)
+
+
+def _quiet(history: History) -> Bools:
+    quiet: Bools = history.fading_use < _ALWAYS_HOT * history.fading_time_s
+    return quiet
 
 
 def _price(cost: Floats) -> float:

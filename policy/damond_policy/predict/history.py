@@ -15,10 +15,10 @@ GAPS = 4
 GROUP_REACH = 3
 """A cell's group is itself and this many cells on each side, within its address space."""
 
-_GROUP_QUORUM = 3
+GROUP_QUORUM = 3
 _BURST_GAP_S, _BURST_GAP_TICKS = 2.5, 1.5
 _MIN_WATCHED_SHARE = 0.7
-_MEMORY_S, _WATCH_MEMORY_S = 900.0, 30.0
+MEMORY_S, _WATCH_MEMORY_S = 900.0, 30.0
 _KEPT_PER_BURST = 0.9
 _SWEEP_STRIDES = np.array([-8, -3, -1, 1, 3, 8])[:, None]
 _SWEEP_PROBES = np.array([-1, -2, 1])[:, None, None] * _SWEEP_STRIDES
@@ -88,7 +88,7 @@ class History(Stateful):
         self.watched_s += seen_s
         self.idle_s += seen_s
         self.idle_s[active] = 0
-        fade = np.float32(np.exp(-covered_s / _MEMORY_S))
+        fade = np.float32(np.exp(-covered_s / MEMORY_S))
         self.fading_use *= fade
         self.fading_use += np.where(active, 1, self.accesses)
         self.fading_time_s *= fade
@@ -116,7 +116,7 @@ class History(Stateful):
             return
         now_s, count = self.time_s, len(active)
         # Two ticks, because a burst that crosses a tick's end shows in half its cells in each.
-        together = self.cells.around(active | self.active, GROUP_REACH) >= _GROUP_QUORUM
+        together = self.cells.around(active | self.active, GROUP_REACH) >= GROUP_QUORUM
         signal = where(np.concatenate([active, together]))
         last_active_s = self.last_active_s.reshape(-1)
         pause_s = now_s - last_active_s[signal]

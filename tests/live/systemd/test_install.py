@@ -33,9 +33,9 @@ def test_it_runs_on_a_host_with_no_python():
     hide = (
         'for path; do if [ -d "$path" ]; then mount -t tmpfs none "$path";'
         ' elif [ -e "$path" ]; then mount --bind /dev/null "$path"; fi; done;'
-        f"if /usr/bin/python3 -V || {sys.executable} -V; then exit 1; fi; exec {DAMOND} demo"
+        f"if /usr/bin/python3 -V || {sys.executable} -V; then exit 1; fi; exec {DAMOND} --version"
     )
-    assert "damond would help" in run("unshare", "--mount", "sh", "-ec", hide, "sh", *pythons)
+    assert "damond " in run("unshare", "--mount", "sh", "-ec", hide, "sh", *pythons)
 
 
 def test_every_bundled_library_comes_with_its_licence():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from testkit.rig import counter, until
+from testkit.rig import START_S, counter, until
 from tests.live.systemd.host import (
     AUDIT_LOG,
     DAMOND,
@@ -85,7 +85,7 @@ def test_restore_brings_memory_back_and_it_stays_until_resume(holder):
     ticks = api("/v1/status")["ticks_total"]
     until(lambda: api("/v1/status")["ticks_total"] > ticks + 5)
     assert holder.swapped_bytes() < MIB
-    run(DAMOND, "resume")
+    api("/v1/resume", "-X", "POST")
     holder.wait_until_paged_out()
 
 
@@ -113,24 +113,17 @@ def test_a_bad_reload_fails_aloud_and_keeps_the_old_configuration():
     until(lambda: not api("/v1/status")["problems"])
 
 
-def test_after_kill_9_damon_is_cleaned_up_and_the_daemon_returns_still_paused():
+def test_the_watchdog_kills_a_frozen_daemon_and_the_next_finds_damon_free_and_the_pause():
     until(lambda: target()["cells"])
-    run(DAMOND, "pause", "holder")
+    api("/v1/pause", "-X", "POST")
     pid = main_pid()
-    os.kill(pid, signal.SIGKILL)
-    until(lambda: (api("/v1/status") or {"pid": pid})["pid"] != pid)
+    os.kill(pid, signal.SIGSTOP)
+    until(lambda: "Watchdog timeout" in run("journalctl", "-u", "damond"))
+    until(lambda: (api("/v1/status") or {"pid": pid})["pid"] != pid, START_S)
     assert "Removed a leftover kdamond" in run("journalctl", "-u", "damond")
     assert target()["state"] == "paused"
     api("/v1/resume", "-X", "POST")
     until(lambda: target()["state"] == "active")
-
-
-def test_the_watchdog_replaces_a_frozen_daemon():
-    pid = main_pid()
-    os.kill(pid, signal.SIGSTOP)
-    until(lambda: int(unit_property("MainPID")) not in (0, pid))
-    until(lambda: target()["state"] == "active")
-    assert "Watchdog timeout" in run("journalctl", "-u", "damond")
 
 
 def test_the_targets_data_is_intact_and_its_stalls_are_measured(holder):
