@@ -85,12 +85,12 @@ def repeat(name, period_s, step=1):
     threading.Thread(target=run, daemon=True).start()
 
 
-def trickle(name, pages_a_second, step=1):
-    """Read single pages of a region at random, from among every `step`th."""
+def trickle(name, pages_a_second):
+    """Read single pages of a region at random."""
 
     def run():
         while region := regions.get(name):
-            region.map[random.choice(region.offsets) + random.randrange(0, MIB, step * PAGE)]
+            region.map[random.choice(region.offsets) + random.randrange(MIB)]
             time.sleep(1 / pages_a_second)
 
     threading.Thread(target=run, daemon=True).start()

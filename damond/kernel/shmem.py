@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from damond.kernel import files, ranges, syscalls
+from damond.kernel import files, moves, ranges, syscalls
 from damond.kernel.files import PAGE_BYTES
 from damond.kernel.pagemap import EXCLUSIVE, PRESENT, SWAPPED, Flags
 from damond.kernel.process import Process
 from damond_policy.arrays import Bools, Ints
 
-_MADV_PAGEOUT, _MADV_POPULATE_READ = 21, 22
+_MADV_POPULATE_READ = 22
 # In a run this short, holes among swapped pages aren't worth the calls that would tell them apart.
 _HOLES_KNOWN_FROM_PAGES = 64
 _NEAR_BYTES = 2 << 20
@@ -49,6 +49,11 @@ def _internal_device() -> int:
         listing = files.read_long("/proc/self/maps")
     major, minor = re.findall(rb" (\w+):(\w+) \d+ +/dev/zero \(deleted\)", listing)[0]
     return os.makedev(int(major, 16), int(minor, 16))
+
+
+@cache
+def _ourselves() -> Process:
+    return Process(os.getpid())
 
 
 def devices(process: Process) -> set[int]:
@@ -112,12 +117,11 @@ class File:
                 pending += [(first, first + size // 2), (first + size // 2, stop)]
         return flags
 
-    def _advise(self, pages: Ints, *advice: int) -> None:
+    def _advise(self, pages: Ints, advice: int) -> None:
         for start, end in ranges.from_pages(pages[pages < self.size_bytes]).tolist():
             where = ctypes.c_void_p(self._address + start), ctypes.c_size_t(end - start)
             # It fails for pages that are locked or have just been cut off, which then stay put.
-            for each in advice:
-                _libc.madvise(*where, each)
+            _libc.madvise(*where, advice)
 
     def _resident(self, pages: Ints) -> Ints:
         if not len(pages):
@@ -140,7 +144,8 @@ class File:
 
     def page_out(self, pages: Ints) -> Ints:
         """Those that no other process maps. Returns the ones that are still in RAM."""
-        self._advise(self._resident(pages), _MADV_POPULATE_READ, _MADV_PAGEOUT)
+        self._advise(pages := self._resident(pages), _MADV_POPULATE_READ)
+        moves.page_out(_ourselves(), self._address + pages)
         # What we went on mapping could not leave through another process either.
         self._mapping.madvise(mmap.MADV_DONTNEED)
         return self._resident(pages)

@@ -117,7 +117,7 @@ class Ageing(Stateful):
         return Split(dear, dear, aged, most_bytes - far_bytes @ fresh, stepping)
 
     def _sampled_price(self, history: History, elapsed_s: float) -> Floats:
-        """What a trial would show, from the samples that hit cells while their groups were quiet."""
+        """What a trial would show, from samples that hit cells while their groups were quiet."""
         cells = history.cells
         alone = cells.around(history.idle_s <= history.tick_s * 1.5, GROUP_REACH) < GROUP_QUORUM
         self.sampled *= math.exp(-elapsed_s / MEMORY_S)
