@@ -11,6 +11,8 @@ from bench.live.score import Cost, Score
 from bench.workloads.services import EVERY_WORKLOAD, SERVICES
 
 MAX_LATE_S = 10
+# A guest this busy makes damond miss ticks, even if the load keeps time.
+MAX_BUSY_SHARE = 0.95
 SWAPINS: Cost = attrgetter("swapins")
 FAULTS: Cost = attrgetter("major_faults")
 STALL: Cost = attrgetter("stall_share")
@@ -203,11 +205,12 @@ def _cost(trials: list[Trial]) -> str:
 
 
 def _starved(trial: Trial) -> bool:
-    return max(copy.late_s for copy in trial.copies) > MAX_LATE_S
+    late_s = max(copy.late_s for copy in trial.copies)
+    return late_s > MAX_LATE_S or trial.guest_busy_share > MAX_BUSY_SHARE
 
 
 def _warning(trial: Trial) -> str:
-    return f"**{trial.plan.name} lacked CPU, and steps began over {MAX_LATE_S} s late. Repeat it.**"
+    return f"**{trial.plan.name} lacked CPU. Repeat it.**"
 
 
 def render(trials: list[Trial]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Set
 
 from damond.audit.journal import Journal
 from damond.daemon.controls import Controls
-from damond.memory.mover import OUTWARD, Kind
+from damond.memory.orders import OUTWARD, Kind
 
 MISSING_TICKS = "most ticks are missed; give damond more CPU"
 

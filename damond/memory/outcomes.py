@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from damond.memory.mover import Kind, Move, Request
+from damond.memory.orders import Kind, Move, Request
 
 
 @dataclass

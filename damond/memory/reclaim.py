@@ -9,7 +9,7 @@ from pathlib import Path
 
 from damond.kernel import cgroups, moves
 from damond.memory.incompressible import FIRST_RETRY_S
-from damond.memory.mover import ASTRAY, NOTHING_IDLE, Asking, Request
+from damond.memory.orders import ASTRAY, NOTHING_IDLE, Asking, Request
 from damond.targets.scanner import TargetProcesses
 from damond.tiers.tier import Tier
 from damond_policy.decide.ageing import STEP_EVERY_S

@@ -9,7 +9,7 @@ from damond.kernel import pagemap
 from damond.kernel.pagemap import Flags
 from damond.memory.correction import AccessCorrection
 from damond.memory.marks import Marks
-from damond.memory.mover import OUTWARD, Kind, Move
+from damond.memory.orders import OUTWARD, Kind, Move
 from damond.memory.page_states import PageStates
 from damond.memory.probes import PROBE_PAGES, Probes, count_pages
 from damond_policy.arrays import Bools, Floats, Ints
@@ -19,8 +19,13 @@ from damond_policy.observation import MIN_BURST
 # With less than this share of its pages far, a cell is judged by the access source alone.
 MIN_FAR_SHARE = 1 / 8
 
-_IDLE, _LEAVING, _COMING, _TOUCHING = range(4)
-_BUSY: dict[Kind, int] = {"pageout": _LEAVING, "prefetch": _COMING, "restore": _COMING}
+_IDLE, _MARKING, _LEAVING, _COMING, _TOUCHING = range(5)
+_BUSY: dict[Kind, int] = {
+    "mark": _MARKING,
+    "pageout": _LEAVING,
+    "prefetch": _COMING,
+    "restore": _COMING,
+}
 
 
 @dataclass(frozen=True)

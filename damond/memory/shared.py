@@ -156,10 +156,8 @@ def find(
         for one in memory.survey.shared_mappings:
             view = View(memory.process, one.start, one.end, one.offset)
             mapped[one.file].append((memory, view, one.resident_bytes))
-    found = {}
-    for file, entries in sorted(mapped.items(), key=lambda item: -_reach(item[1][0][1]))[
-        :MAX_FILES
-    ]:
+    found, largest = {}, sorted(mapped.items(), key=lambda item: -_reach(item[1][0][1]))
+    for file, entries in largest[:MAX_FILES]:
         first, oldest, _ = entries[0]
         if file in old and old[file].oldest == oldest and not again:
             found[file] = old[file]

@@ -18,8 +18,9 @@ from damond.kernel.process import Process
 from damond.kernel.stalls import SwapinDelays
 from damond.memory import savings
 from damond.memory.incompressible import Incompressible
-from damond.memory.mover import STEP_BYTES, HoldReason, Kind, Move, Mover, Request
+from damond.memory.mover import Mover
 from damond.memory.objects import MemoryObject
+from damond.memory.orders import STEP_BYTES, HoldReason, Kind, Move, Request
 from damond.memory.outcomes import Outcome, Outcomes
 from damond.memory.process_counters import ProcessCounters
 from damond.memory.reclaim import KernelReclaim

@@ -12,7 +12,7 @@ import pytest
 from damond.kernel import cgroups, ranges
 from damond.kernel.files import PAGE_BYTES
 from damond.kernel.pagemap import EXCLUSIVE, PRESENT, SWAPPED
-from damond.memory import mover
+from damond.memory import mover, orders, steps
 from damond.memory.incompressible import FIRST_RETRY_S, Incompressible
 from damond.memory.probes import Probes
 from damond.tiers.tier import Capacity
@@ -60,7 +60,7 @@ class World:
     def move(self, kind, mib=16, skip=NONE, avoid=NONE, reason=lambda _: None):
         cells, done = Cells.uniform(mib), deque()
         with closing(mover.Mover(self)) as moving:
-            move = mover.Move(kind, self, cells, Probes.over(cells), skip, avoid, reason, done, 0)
+            move = orders.Move(kind, self, cells, Probes.over(cells), skip, avoid, reason, done, 0)
             moving.submit(move)
             while not done and not moving.failure:
                 time.sleep(0.001)
@@ -89,7 +89,7 @@ def test_a_pageout_ends_exactly_where_the_tier_is_full(world):
 
 def test_a_hold_that_arises_during_a_move_stops_it_at_the_next_step(world):
     move = world.move("pageout", reason=lambda _: "paused" if world.far_bytes() else None)
-    assert (move.error, move.moved_bytes) == ("paused", mover.STEP_BYTES)
+    assert (move.error, move.moved_bytes) == ("paused", orders.STEP_BYTES)
 
 
 def test_a_restore_finds_memory_outside_the_cells_and_says_what_is_left(world):
@@ -108,9 +108,9 @@ def test_a_process_that_has_gone_leaves_nothing_to_restore(world):
 
 
 def test_stranded_pages_need_no_room(world, monkeypatch):
-    monkeypatch.setattr(mover.Memory, "room_bytes", lambda *_, **__: 0)
+    monkeypatch.setattr(steps.Memory, "room_bytes", lambda *_, **__: 0)
     world.flags[:], world.is_stranded = SWAPPED, lambda _, block: block[0] < 2 * MIB
-    assert world.move("prefetch").error == mover.NO_ROOM
+    assert world.move("prefetch").error == orders.NO_ROOM
     assert world.move("remap").moved_bytes == 2 * MIB
 
 

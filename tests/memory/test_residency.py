@@ -5,7 +5,7 @@ import pytest
 
 from damond.kernel.files import PAGE_BYTES
 from damond.kernel.pagemap import EXCLUSIVE, PRESENT, SWAPPED
-from damond.memory.mover import OUTWARD, Move
+from damond.memory.orders import OUTWARD, Move
 from damond.memory.probes import PROBE_PAGES, Probes
 from damond.memory.residency import Residency
 from damond_policy.cells import Cells

@@ -54,7 +54,7 @@ class Host:
             self.reclaim(int(far_share * len(self.far)) - self.far.sum())
         return self
 
-    def under_damond(self, uses, allowed=True, **settings):
+    def under_damond(self, uses, allowed=lambda _: True, **settings):
         engine = Engine(scenes.model(), Settings(**settings))
         cells, by_cell = Cells.uniform(len(self.far) // PAGES), self.far.reshape(-1, PAGES)
         for tick, pages in enumerate(uses):
@@ -63,7 +63,7 @@ class Host:
             sampled = (self.rng.random(len(cells)) < touched) & (were_far <= 0.5)
             accesses = np.maximum(sampled, returned / np.where(were_far > 0.5, were_far, 1))
             far, stall_s = self.shares(self.far), self.faults[-1] * FAULT_S
-            told = Feedback(1 - far, far, returned, stall_s, reclaim=Reclaim(allowed))
+            told = Feedback(1 - far, far, returned, stall_s, reclaim=Reclaim(allowed(tick)))
             self.plans.append(plan := engine.step(Observation(tick, 1.0, cells, accesses, told)))
             by_cell[plan.pageout], by_cell[plan.prefetch] = True, False
             self.used.reshape(-1, PAGES)[np.append(plan.prefetch, plan.refresh)] = tick
@@ -104,7 +104,13 @@ def test_a_timed_job_beside_scattered_reads_is_still_predicted():
     assert host.times_fewer_faults_than_lru(uses) > 3
 
 
+def test_a_short_hold_on_steps_sends_no_scattered_memory_out_as_ranges():
+    host = Host(48).under_damond(scattered(48, 130), lambda tick: tick < 70, save_share=0.6)
+    assert host.steps
+    assert sum(len(plan.pageout) for plan in host.plans[70:]) <= 2
+
+
 def test_the_kernel_is_not_asked_where_it_may_not_be_or_ranges_do_the_job():
-    assert not Host(48).under_damond(scattered(48, 120), allowed=False, save_share=0.4).steps
+    assert not Host(48).under_damond(scattered(48, 120), lambda _: False, save_share=0.4).steps
     uses = with_job([np.arange(2 * PAGES)] * 300, slice(2, 26), 40)
     assert not Host(48).under_damond(uses, save_share=0.6).steps

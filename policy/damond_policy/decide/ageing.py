@@ -28,6 +28,7 @@ _MARGIN = 0.5
 _REACH, _MIN_CELLS_HIT = 8, 4
 """Lone samples show scattered reads if they have hit this many cells, this far to each side."""
 _MAX_TRIED_BYTE_S = 20.0 * (16 << 20)
+"""Long quiet trials must not drown the next, which may be of other memory."""
 _BURST_EDGE_TICKS = 2.5
 """Pages that return this close to a burst are part of it."""
 _RANGE_MEMORY_S, _KERNEL_MEMORY_S, _STALL_MEMORY_S, _CYCLE_S = 3600.0, 300.0, 20.0, 120.0
@@ -93,19 +94,18 @@ class Ageing(Stateful):
         self.price = np.maximum(self.price * fade, self.trickled / TRIAL_S)
 
         far_bytes, tried = tier.far_share * size_bytes, on_trial & ~timed
-        # Long quiet trials must not drown the next, which may be of other memory.
         self.range_cost *= min(fade, _MAX_TRIED_BYTE_S / max(self.range_cost[1], 1))
         out = far_bytes * tried * elapsed_s
         self.range_cost += (lone * size_bytes) @ tried, out.sum(), out @ (self.trickled > 0)
         taken = ~on_trial & ~timed
         self.kernel_cost *= math.exp(-elapsed_s / _KERNEL_MEMORY_S)
-        stepping = history.time_s - self.stepped_s < _KERNEL_MEMORY_S
-        if stepping:
+        if stepping := self._stepping(history):
             self.kernel_cost += (lone * size_bytes) @ taken, far_bytes @ taken * elapsed_s
 
         range_price, kernel_price = _price(self.range_cost), _price(self.kernel_cost) * _MARGIN
         dear: Bools = self.price > max(kernel_price, _CELL_FLOOR)
-        if not tier.reclaim.allowed:
+        # A short hold on steps is no reason to turn to ranges.
+        if not (tier.reclaim.allowed or stepping):
             return Split(dear)
         widespread = self.range_cost[2] > _WIDESPREAD * self.range_cost[1]
         if widespread and range_price > max(kernel_price, min(_POOLED_FLOOR, budget_price)):
@@ -124,9 +124,8 @@ class Ageing(Stateful):
         self.sampled += history.accesses * alone
         # Samples are rare, so each cell is judged by its neighbourhood.
         hit = (self.sampled > MIN_BURST) & _quiet(history)
-        rate = cells.around(self.sampled * hit, _REACH) / cells.around(
-            history.fading_time_s + 1, _REACH
-        )
+        watched_s = cells.around(history.fading_time_s + 1, _REACH)
+        rate = cells.around(self.sampled * hit, _REACH) / watched_s
         price: Floats = rate * (cells.around(hit, _REACH) >= _MIN_CELLS_HIT)
         return price
 
@@ -137,7 +136,7 @@ class Ageing(Stateful):
         history, elapsed_s = scores.history, scores.observation.covered_s
         size_bytes, reclaim = history.cells.size_bytes, tier.reclaim
         near_bytes, far_bytes = tier.near_share * size_bytes, tier.far_share * size_bytes
-        spare = self._spare_budget(tier.stall_s, elapsed_s, settings.stall_share)
+        spare = self._spare_budget(history, tier.stall_s, elapsed_s, settings.stall_share)
         weight = elapsed_s / min(max(history.time_s - settings.warmup_s, 1), _CYCLE_S)
         self.ranges_far_bytes += min(weight, 1) * (far_bytes @ ranges - self.ranges_far_bytes)
         warm = history.watched_s.max(initial=0) >= settings.warmup_s + STEP_EVERY_S
@@ -165,12 +164,20 @@ class Ageing(Stateful):
         prices = _price(self.range_cost), _price(self.kernel_cost)
         return Step(int(step_bytes), cache_share, int(pool_bytes), *prices, why)
 
-    def _spare_budget(self, stall_s: float, elapsed_s: float, share: float) -> float:
+    def _stepping(self, history: History) -> bool:
+        return history.time_s - self.stepped_s < _KERNEL_MEMORY_S
+
+    def _spare_budget(
+        self, history: History, stall_s: float, elapsed_s: float, share: float
+    ) -> float:
         """From 0 to 1. All stalls count, whatever caused them, so steps get only what is left."""
-        self.stall_share += (stall_s - self.stall_share * elapsed_s) / max(
-            _STALL_MEMORY_S, elapsed_s
-        )
-        self.debt_s = max(self.debt_s + stall_s - share * elapsed_s, 0)
+        memory_s = max(_STALL_MEMORY_S, elapsed_s)
+        self.stall_share += (stall_s - self.stall_share * elapsed_s) / memory_s
+        debt_s = self.debt_s + stall_s
+        if not self._stepping(history):
+            # A stall that steps can't have caused delays them only for a while.
+            debt_s = min(debt_s, max(self.debt_s, share * _KERNEL_MEMORY_S))
+        self.debt_s = max(debt_s - share * elapsed_s, 0)
         return max(1 - (self.stall_share + self.debt_s / _STALL_MEMORY_S) / share, 0)
 
 
