@@ -80,13 +80,14 @@ class Cgroup:
 
     def anonymous_bytes(self):
         """The RAM that its private and shared memory take: mapped, cached or compressed."""
-        stat = partial(self.number, "memory.stat")
+        shared_bytes, stat = self._shared_bytes(), partial(self.number, "memory.stat")
+        # Read first, so that a file which grows meanwhile isn't taken for the program's memory.
+        used_bytes = self.number("memory.current") - stat("file") - stat("kernel")
         # The cgroup isn't charged for the gaps in the pool, but they take RAM too.
         pool_share = stat("zswap") / max(counter(CGROUPS / "memory.stat", "zswap"), 1)
         pool_bytes = pool_share * 1024 * counter("/proc/meminfo", "Zswap:")
         # The guest's files are in tmpfs, so only what is mapped counts.
-        files_bytes = stat("file") - min(stat("shmem"), self._shared_bytes())
-        return self.number("memory.current") - files_bytes - stat("kernel") + pool_bytes
+        return used_bytes + min(stat("shmem"), shared_bytes) + pool_bytes
 
     def untiered_bytes(self):
         """What that would be with nothing paged out, each shared page counted once."""

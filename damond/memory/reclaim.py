@@ -65,6 +65,7 @@ class KernelReclaim:
                 continue
             stat = Counter(cgroups.memory_stat(top))
             others_bytes = stat["shmem"] - sum(shared_bytes.get(space, 0) for space in inside)
+            reason: str | None
             if others_bytes > SLACK_BYTES + SLACK_SHARE * stat["shmem"]:
                 reason = "its cgroup holds tmpfs files or shared memory that others may use"
             elif found.skipped_bytes["userfaultfd"] or found.skipped_bytes["device"]:

@@ -276,8 +276,9 @@ class MemoryTracker:
             runs += [(owner, index[:0]) for owner in self._found.objects.values()]
         for owner, run in runs:
             what = cells.take(run), residency.probes.take(run), residency.begin(kind, run)
-            rest = self._avoided(owner), self._hold_reason, self._done, time_s
-            self.queue(Move(kind, owner, *what, *rest), int(cells.size_bytes[run].sum()))
+            avoid = self._avoided(owner)
+            move = Move(kind, owner, *what, avoid, self._hold_reason, self._done, time_s)
+            self.queue(move, int(cells.size_bytes[run].sum()))
 
     def ask_kernel(self, step: Step, time_s: float, *, file_cache: bool) -> list[Request]:
         """The requests for a step, unless the last is still under way. `queue` starts them."""

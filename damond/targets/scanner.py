@@ -69,7 +69,8 @@ class TargetProcesses:
     def objects(self) -> dict[int, MemoryObject]:
         """Its memory, by address space."""
         found: dict[int, MemoryObject] = {pid: each.memory for pid, each in self.tracked.items()}
-        return found | {one.space: one for one in (*self.families.values(), *self.files.values())}
+        shared: list[MemoryObject] = [*self.families.values(), *self.files.values()]
+        return found | {one.space: one for one in shared}
 
     @cached_property
     def processes(self) -> list[Process]:

@@ -72,7 +72,7 @@ class Planner(Stateful):
     def _split(self, prediction: Prediction, tier: Feedback, settings: Settings) -> Split:
         history, decider = prediction.history, self.decider
         out_for_s = np.where(decider.out, history.time_s - decider.paged_out_s, np.inf)
-        all_back_s = settings.refault_cost_s(history.cells.size_bytes.sum() + 1)
+        all_back_s = settings.refault_cost_s(int(history.cells.size_bytes.sum()) + 1)
         budget_price = settings.stall_share / (all_back_s * self.stall_budget.dearness)
         split = self.ageing.split(prediction, tier, out_for_s, budget_price)
         futile = (decider.backoff_s >= _FUTILE_HORIZONS * settings.horizon_s) & ~prediction.timed

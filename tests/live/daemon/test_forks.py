@@ -75,10 +75,9 @@ def test_a_fork_counts_as_a_use_of_what_an_earlier_one_read(rig, daemon):
 
 def test_a_dry_run_and_its_recording_count_a_shared_page_once(rig, daemon):
     puppet, recording = rig.puppet(preloaded=32), rig.folder / "recording"
-    daemon.reload({"one": {"pid": puppet.pid, "dry_run": True}}, recording=str(recording))
-    until(lambda: daemon.target().far_bytes >= 32 * MIB)
     for _ in range(4):
         puppet.fork(600, own_mib=4)
+    daemon.reload({"one": {"pid": puppet.pid, "dry_run": True}}, recording=str(recording))
     until(lambda: daemon.lines(action="pageout", space=spaces.of_forks(puppet.pid)))
     until(lambda: 48 * MIB <= daemon.target().far_bytes <= puppet.cgroup.untiered_bytes())
     assert daemon.target().saved_bytes == 0
