@@ -84,7 +84,8 @@ def number(cgroup: Path, name: str, default: float = math.inf) -> float:
 
 
 def memory_stat(cgroup: Path) -> dict[str, int]:
-    return files.counters((files.setting(cgroup / "memory.stat") or "").encode())
+    words = (files.setting(f"{cgroup}/memory.stat") or "").split()
+    return dict(zip(words[::2], map(int, words[1::2]), strict=True))
 
 
 def clean_cache_bytes(cgroup: Path) -> int:

@@ -42,6 +42,11 @@ def setting(path: str | Path) -> str | None:
         return None
 
 
+def counter(text: bytes, name: bytes) -> int:
+    """One of `counters`, and not the first, in the file's own unit. 0 if it is missing."""
+    return int(text.partition(b"\n" + name)[2].partition(b"\n")[0].removesuffix(b"kB") or 0)
+
+
 def counters(text: bytes) -> dict[str, int]:
     """The numbers in a file such as meminfo or memory.stat, with sizes in bytes."""
     return {

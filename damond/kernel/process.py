@@ -155,5 +155,5 @@ class Process:
         return False
 
     def usage(self) -> Usage:
-        status = files.counters(self.read("status"))
-        return Usage(status.get("RssAnon", 0), status.get("VmSwap", 0))
+        status = self.read("status")
+        return Usage(*(files.counter(status, name) << 10 for name in (b"RssAnon:", b"VmSwap:")))

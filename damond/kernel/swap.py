@@ -72,14 +72,14 @@ class SwapTotals:
         text = files.read_long("/proc/vmstat")
 
         def total(name: bytes) -> int:
-            return int(text.partition(b"\n%s " % name)[2].partition(b"\n")[0] or 0) * PAGE_BYTES
+            return files.counter(text, name + b" ") * PAGE_BYTES
 
         in_bytes = total(b"pswpin") + total(b"zswpin") + total(b"swpin_zero")
         return cls(total(b"pswpout"), total(b"zswpout") + total(b"swpout_zero"), in_bytes)
 
 
 def pool_bytes() -> int:
-    return files.counters(files.read("/proc/meminfo")).get("Zswap", 0)
+    return files.counter(files.read("/proc/meminfo"), b"Zswap:") << 10
 
 
 def unencrypted_areas() -> list[str]:
