@@ -102,6 +102,8 @@ def test_a_timed_job_beside_scattered_reads_is_still_predicted():
     host = Host(96).under_damond(uses, save_share=0.5)
     assert host.steps
     assert host.times_fewer_faults_than_lru(uses) > 3
+    # The kernel met the goal before the rhythm was known, and gives its part back.
+    assert np.mean(host.far_shares[-80:]) < 0.56
 
 
 def test_a_short_hold_on_steps_sends_no_scattered_memory_out_as_ranges():

@@ -4,11 +4,11 @@ A way of paging out has a price: the share of what it took that comes back unask
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from damond_policy.arrays import Bools, Floats
+from damond_policy.arrays import Bools, Floats, Ints, where
 from damond_policy.observation import MIN_BURST, Feedback
 from damond_policy.plan import Step
 from damond_policy.predict.history import GROUP_QUORUM, GROUP_REACH, MEMORY_S, History
@@ -27,6 +27,8 @@ _MARGIN = 0.5
 """Ranges must cost less than this share of the kernel's price, which rises as it takes more."""
 _REACH, _MIN_CELLS_HIT = 8, 4
 """Lone samples show scattered reads if they have hit this many cells, this far to each side."""
+_MAX_LONE_SAMPLES = 1.5
+"""With more of them, a cell in such a place has no rhythm worth keeping it for."""
 _MAX_TRIED_BYTE_S = 20.0 * (16 << 20)
 """Long quiet trials must not drown the next, which may be of other memory."""
 _BURST_EDGE_TICKS = 2.5
@@ -38,6 +40,8 @@ _BATCH_TICKS, _MIN_BATCH_BYTES, _BATCH_SHARE = 3, 16 << 20, 1 / 12
 STEP_EVERY_S = 4.0
 _BUDGET_PACE, _GOAL_PACE = 0.005, 0.02
 """The most that is asked for in a second, as a share of the memory that is left to the kernel."""
+_GOAL_SLACK = 0.03
+"""How far past a goal the saving may drift, as what has a rhythm comes and goes."""
 _MIN_STEP_BYTES = 128 << 10
 """The kernel takes this much at least."""
 _MIN_POOL_BYTES, _MIN_POOL_SHARE = 4 << 20, 0.1
@@ -59,6 +63,8 @@ class Split:
     batch_bytes: float = math.inf
     """How much may leave as ranges without a rhythm."""
     stepping: bool = False
+    returning: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    """Aged cells to bring back, since more is out than was asked for."""
 
 
 class Ageing(Stateful):
@@ -75,6 +81,7 @@ class Ageing(Stateful):
     debt_s = saved("debt_s", 0.0)
     ranges_far_bytes = saved("ranges_far_bytes", 0.0)
     """On average, since what has a rhythm comes and goes."""
+    surplus_bytes = saved("surplus_bytes", 0.0)
     due_s = saved("due_s", 0.0)
     stepped_s = saved("stepped_s", LONG_AGO_S)
 
@@ -110,11 +117,22 @@ class Ageing(Stateful):
         widespread = self.range_cost[2] > _WIDESPREAD * self.range_cost[1]
         if widespread and range_price > max(kernel_price, min(_POOLED_FLOOR, budget_price)):
             dear |= ~timed
-        dear |= ~timed & (self._sampled_price(history, elapsed_s) > max(kernel_price, _CELL_FLOOR))
+        sampled_price = self._sampled_price(history, elapsed_s)
+        # Among many lone samples, some keep time by chance.
+        scattered = (sampled_price > _CELL_FLOOR) & (~timed | (self.sampled > _MAX_LONE_SAMPLES))
+        dear |= scattered & (sampled_price > kernel_price)
         fresh = ~timed & (out_for_s < _BATCH_TICKS * history.tick_s)
         most_bytes = max(_BATCH_SHARE * size_bytes.sum(), _MIN_BATCH_BYTES)
-        aged = ~timed & (dear | (tier.resident & stepping))
-        return Split(dear, dear, aged, most_bytes - far_bytes @ fresh, stepping)
+        aged = (~timed | scattered) & (dear | (tier.resident & stepping))
+        returning = self._give_back(aged & (far_bytes > _MIN_STEP_BYTES), far_bytes)
+        return Split(dear, dear, aged, most_bytes - far_bytes @ fresh, stepping, returning)
+
+    def _give_back(self, wanted: Bools, far_bytes: Floats) -> Ints:
+        """Once rhythms supply a goal, the scattered memory that is read most needn't."""
+        cells = where(wanted & (self.surplus_bytes > 0))
+        cells = cells[(-self.sampled[cells] / far_bytes[cells]).argsort(kind="stable")]
+        cells, self.surplus_bytes = cells[far_bytes[cells].cumsum() <= self.surplus_bytes], 0.0
+        return cells
 
     def _sampled_price(self, history: History, elapsed_s: float) -> Floats:
         """What a trial would show, from samples that hit cells while their groups were quiet."""
@@ -154,6 +172,8 @@ class Ageing(Stateful):
             saved_bytes = far_bytes @ ~ranges + reclaim.far_bytes + self.ranges_far_bytes
             missing_bytes = settings.save_share * total_bytes - saved_bytes
             step_bytes = min(missing_bytes, pool_bytes * _GOAL_PACE * STEP_EVERY_S)
+            spare_bytes = -missing_bytes - _GOAL_SLACK * total_bytes
+            self.surplus_bytes = float(min(spare_bytes, total_bytes * _GOAL_PACE * STEP_EVERY_S))
             why = f"{saved_bytes / max(total_bytes, 1):.0%} is out, of {settings.save_share:.0%}"
         step_bytes = min(step_bytes, settings.move_bytes_per_s * STEP_EVERY_S)
         enough = pool_bytes >= max(_MIN_POOL_BYTES, _MIN_POOL_SHARE * total_bytes)

@@ -104,6 +104,9 @@ class Decider(Stateful):
         far_bytes, near_bytes = tier.far_share * size_bytes, tier.near_share * size_bytes
         wanted_bytes = np.where(split.aged, 0, far_bytes)
         prefetch, hot_far = self._prefetch(tier, wanted_bytes, scores, limits, settings)
+        if len(split.returning) and len(prefetch) + len(hot_far) == 0:
+            room_bytes = min([self.credit_bytes, *(room.free_bytes for room in tier.rooms)])
+            prefetch = _leading(split.returning, far_bytes, room_bytes)
         self.credit_bytes -= float(far_bytes[prefetch].sum())
         self.out[prefetch], self.refreshed_s[prefetch] = False, now_s
 
