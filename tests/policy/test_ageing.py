@@ -106,6 +106,12 @@ def test_a_timed_job_beside_scattered_reads_is_still_predicted():
     assert np.mean(host.far_shares[-80:]) < 0.56
 
 
+def test_a_jobs_third_run_is_prefetched_though_its_memory_has_scattered_reads_too():
+    uses = with_job(scattered(64, 330, pages_a_tick=100), slice(20, 44), 100)[:330]
+    host = Host(64).under_damond(uses[:5] + scattered(64, 1) + uses[6:], save_share=0.6)
+    assert host.faults[305] < 0.3 * host.faults[105]
+
+
 def test_a_short_hold_on_steps_sends_no_scattered_memory_out_as_ranges():
     host = Host(48).under_damond(scattered(48, 130), lambda tick: tick < 70, save_share=0.6)
     assert host.steps

@@ -13,7 +13,7 @@ from damond_policy.observation import MIN_BURST, Feedback
 from damond_policy.plan import Step
 from damond_policy.predict.history import GROUP_QUORUM, GROUP_REACH, MEMORY_S, History
 from damond_policy.predict.predictor import MOVE_COST, Prediction
-from damond_policy.predict.rhythm import LONG_AGO_S
+from damond_policy.predict.rhythm import LONG_AGO_S, NEVER_S
 from damond_policy.settings import Settings
 from damond_policy.stateful import Stateful, per_cell, saved
 
@@ -73,6 +73,7 @@ class Ageing(Stateful):
     price = per_cell("price", 0, np.float32)
     trickled = per_cell("trickled", 0, np.float32)
     sampled = per_cell("sampled", 0, np.float32)
+    used_whole_s = per_cell("used_whole_s", LONG_AGO_S, np.float64)
     last_returned = per_cell("last_returned", 0, np.float32)
     range_cost = saved("range_cost", np.zeros(3))
     """Bytes that came back, byte seconds that were out, and those of cells with a trickle."""
@@ -92,7 +93,9 @@ class Ageing(Stateful):
 
         `budget_price` is the price at which the whole target would just use its stall budget.
         """
-        history, elapsed_s, timed = scores.history, scores.observation.covered_s, scores.timed
+        history, elapsed_s = scores.history, scores.observation.covered_s
+        proven = self._note_whole_uses(scores, tier) & (scores.return_s < NEVER_S)
+        timed = scores.timed | proven
         size_bytes, on_trial = history.cells.size_bytes, out_for_s < TRIAL_S
         lone = self.last_returned * (history.idle_s > _BURST_EDGE_TICKS * history.tick_s)
         self.last_returned = tier.returned_share
@@ -119,13 +122,23 @@ class Ageing(Stateful):
             dear |= ~timed
         sampled_price = self._sampled_price(history, elapsed_s)
         # Among many lone samples, some keep time by chance.
-        scattered = (sampled_price > _CELL_FLOOR) & (~timed | (self.sampled > _MAX_LONE_SAMPLES))
+        scattered = (sampled_price > _CELL_FLOOR) & ~proven
+        scattered &= ~timed | (self.sampled > _MAX_LONE_SAMPLES)
         dear |= scattered & (sampled_price > kernel_price)
         fresh = ~timed & (out_for_s < _BATCH_TICKS * history.tick_s)
         most_bytes = max(_BATCH_SHARE * size_bytes.sum(), _MIN_BATCH_BYTES)
         aged = (~timed | scattered) & (dear | (tier.resident & stepping))
         returning = self._give_back(aged & (far_bytes > _MIN_STEP_BYTES), far_bytes)
         return Split(dear, dear, aged, most_bytes - far_bytes @ fresh, stepping, returning)
+
+    def _note_whole_uses(self, scores: Prediction, tier: Feedback) -> Bools:
+        """Which cells have come back in one piece. Their first signs of a rhythm are no chance."""
+        history = scores.history
+        known: Bools = self.used_whole_s > history.time_s - _RANGE_MEMORY_S
+        # Once it is prefetched, a cell no longer comes back by itself.
+        again = known & scores.timed & history.active
+        self.used_whole_s[again | (tier.returned_share >= MIN_BURST)] = history.time_s
+        return known
 
     def _give_back(self, wanted: Bools, far_bytes: Floats) -> Ints:
         """Once rhythms supply a goal, the scattered memory that is read most needn't."""
