@@ -22,7 +22,7 @@ from testkit import guest
 
 LOGS = Path("/run/logs")
 # Copies start this far apart, so that the same job doesn't compete with itself for the CPUs.
-STAGGER_S = 1.37
+STAGGER_S = 3.37
 # Reading the size of zswap's pool is slow, so it is done at one sample in this many.
 POOL_SAMPLES = 5
 

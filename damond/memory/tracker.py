@@ -193,7 +193,8 @@ class MemoryTracker:
         self.hit_bytes += reading.hit_bytes
         self.refaulted_bytes += reading.refaulted_bytes
         shares = (reading.near_share, reading.far_share, reading.returned_share)
-        return reading.accesses, Feedback(*shares, stall_s, rooms)
+        speed = self._outcomes.fetch_bytes_per_s
+        return reading.accesses, Feedback(*shares, stall_s, rooms, fetch_bytes_per_s=speed)
 
     def remap_stranded(self, held_spaces: Collection[int], time_s: float) -> None:
         """Look through the far cells, if more of the swap cache is mapped by nobody."""

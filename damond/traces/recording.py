@@ -76,7 +76,9 @@ class _Feedback(msgspec.Struct, array_like=True):
     """Version 1 has one number, for all."""
     may_page_out: bool | _Array
     reclaim: tuple[bool, _Bytes, _Bytes] = (False, 0.0, 0.0)
-    """Not in version 1."""
+    """Not in version 1,"""
+    fetch_bytes_per_s: Annotated[float, msgspec.Meta(gt=0)] = math.inf
+    """nor is this."""
 
 
 class _Tick(msgspec.Struct, array_like=True, tag=2):
@@ -190,6 +192,7 @@ class RecordingWriter:
                 [(float(room.free_bytes), room.spaces) for room in told.rooms],
                 _Array.of(may) if isinstance(may, np.ndarray) else bool(may),
                 told.reclaim,
+                told.fetch_bytes_per_s,
             )
             target.near, target.far = near, far
         times_s = float(observation.time_s), float(observation.covered_s)
@@ -306,6 +309,7 @@ def _feedback(target: _Target, told: _Feedback, cells: Cells) -> Feedback:
         tuple(Room(*room) for room in rooms),
         _per_cell(may, cells, "b") if isinstance(may, _Array) else may,
         Reclaim(*told.reclaim),
+        told.fetch_bytes_per_s,
     )
 
 

@@ -1,5 +1,6 @@
 """What the engine is told at each tick. It never learns whether that is live or replayed."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -53,6 +54,8 @@ class Feedback:
     may_page_out: bool | Bools = True
     """For all cells or for each: false while a pause, full swap or the like holds it."""
     reclaim: Reclaim = Reclaim()  # noqa: RUF009 (a tuple)
+    fetch_bytes_per_s: float = math.inf
+    """How fast prefetches have lately arrived, waiting included."""
 
     @cached_property
     def resident(self) -> Bools:

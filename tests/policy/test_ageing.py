@@ -1,5 +1,7 @@
 """The engine over single pages, with a kernel that reclaims the least recently used."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -122,3 +124,21 @@ def test_the_kernel_is_not_asked_where_it_may_not_be_or_ranges_do_the_job():
     assert not Host(48).under_damond(scattered(48, 120), lambda _: False, save_share=0.4).steps
     uses = with_job([np.arange(2 * PAGES)] * 300, slice(2, 26), 40)
     assert not Host(48).under_damond(uses, save_share=0.6).steps
+
+
+@pytest.mark.parametrize(
+    ("bytes_per_s", "missed", "least_s"),
+    [(np.inf, (), 0), (8 << 20, (), 4), (np.inf, (3, 4, 5), 3)],
+)
+def test_slow_prefetches_and_late_ticks_lengthen_the_lead(bytes_per_s, missed, least_s):
+    engine, cells = Engine(scenes.model(), Settings(save_share=0.8)), Cells.uniform(32)
+    far, fetched_s = np.zeros(32, np.float32), []
+    for tick in (each for each in range(201) if each % 40 - 20 not in missed):
+        used = np.full(32, tick % 40 == 0, np.float32)
+        told = Feedback(1 - far * (1 - used), far * (1 - used), far * used)
+        far = told.far_share.copy()
+        told = replace(told, fetch_bytes_per_s=bytes_per_s)
+        plan = engine.step(Observation(tick, 1.0, cells, used, told))
+        far[plan.pageout], far[plan.prefetch] = 1, 0
+        fetched_s += [tick] * len(plan.prefetch)
+    assert least_s + 1 <= 200 - fetched_s[-1] <= least_s + 3

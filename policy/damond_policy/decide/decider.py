@@ -26,6 +26,9 @@ _MIN_FAR_BYTES = 8 << 10
 _TOP_UP_S = 120.0
 _STRAIGHT_BACK_TICKS = 5
 _REFRESH_S = 4.0
+_MAX_LATE_S, _LATE_MEMORY_S = 4.0, 120.0
+_SLOWEST_SHARE = 1 / 16
+"""Of the move rate. Slower prefetches would need so long a lead that little is saved."""
 
 
 @dataclass(frozen=True)
@@ -66,14 +69,13 @@ def _within_goal(cells: Ints, near_bytes: Floats, scores: Prediction, limits: Li
     return cells[fits | (scores.return_s[cells] < MAX_HORIZON_S)]
 
 
-def _lead_s(return_s: Floats, far_bytes: Floats, tick_s: float, settings: Settings) -> float:
+def _lead_s(return_s: Floats, far_bytes: Floats, spare_s: float, bytes_per_s: float) -> float:
     """How far ahead to prefetch: as late as is safe, yet early enough for a queue to drain."""
-    spare_s = LEAD_TICKS * tick_s
-    near = where(return_s < spare_s + far_bytes.sum() / settings.move_bytes_per_s)
+    near = where(return_s < spare_s + far_bytes.sum() / bytes_per_s)
     if not len(near):
         return min(spare_s, MAX_HORIZON_S)
     near = _by_rising(return_s, near)
-    arrival_s = spare_s + far_bytes[near].cumsum() / settings.move_bytes_per_s
+    arrival_s = spare_s + far_bytes[near].cumsum() / bytes_per_s
     return min(float(arrival_s[arrival_s >= return_s[near]].max(initial=spare_s)), MAX_HORIZON_S)
 
 
@@ -89,6 +91,9 @@ class Decider(Stateful):
     protected = per_cell("protected", False, bool)
     credit_bytes = saved("credit_bytes", 0.0)
     rate_limited = saved("rate_limited", False)
+    decided_s = saved("decided_s", math.inf)
+    late_s = saved("late_s", 0.0)
+    """The most that a live tick has lately come late by. The next may do so too."""
 
     def decide(
         self, scores: Prediction, tier: Feedback, limits: Limits, split: Split, settings: Settings
@@ -97,6 +102,10 @@ class Decider(Stateful):
         history = scores.history
         now_s, size_bytes = history.time_s, history.cells.size_bytes
         self._back_off(history, tier, settings)
+        if scores.observation.feedback:
+            late_s = min(now_s - self.decided_s - history.tick_s, _MAX_LATE_S)
+            self.late_s = max(late_s, self.late_s * math.exp(-history.tick_s / _LATE_MEMORY_S))
+            self.decided_s = now_s
         elapsed_s = min(history.tick_s, 1.5 * scores.observation.covered_s)
         tick_bytes = settings.move_bytes_per_s * elapsed_s
         self.credit_bytes = min(self.credit_bytes + tick_bytes, tick_bytes)
@@ -176,7 +185,10 @@ class Decider(Stateful):
         """The far cells that are due, likeliest first, and the hot ones, which will need room."""
         history, threshold = scores.history, limits.prefetch_threshold
         far = (tier.far_share > _MIN_FAR_SHARE) & (far_bytes > _MIN_FAR_BYTES)
-        lead_s = _lead_s(scores.return_s[far], far_bytes[far], history.tick_s, settings)
+        most = settings.move_bytes_per_s
+        rate = min(max(tier.fetch_bytes_per_s, _SLOWEST_SHARE * most), most)
+        spare_s = LEAD_TICKS * history.tick_s + self.late_s
+        lead_s = _lead_s(scores.return_s[far], far_bytes[far], spare_s, rate)
         cells = where(far & ((scores.chance > threshold) | (scores.return_s < lead_s)))
         if scores.p_within is None or not len(cells):
             return cells[:0], cells[:0]
