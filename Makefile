@@ -95,7 +95,7 @@ bench-defaults: guest-tools
 
 bench-live: guest-tools
 	.ci/install-packages $(BENCH_PACKAGES)
-	$(DEV)/python -m bench.live run
+	$(DEV)/python -m bench.live run $(LOAD:%=--load %)
 	$(DEV)/python -m bench.live report
 
 deb:

@@ -19,10 +19,11 @@ GUESTS = {
         "redis-trace-jobs=damond-40%,damond-default,damond-dry,damos-30s,senpai-default"
         "+node-zipf=damond-60%"
     ),
+    "postgres": "postgres-reports=damond-60%,senpai",
     "databases": (
-        "postgres-reports=damond-60%,senpai+sqlite-reports=damond-60%,damos-30s,damos-90s"
+        "postgres-reports=damond-default,damond-dry,senpai-default"
+        "+sqlite-reports=damond-60%,damos-30s,damos-90s"
     ),
-    "postgres": "postgres-reports=damond-default,damond-dry,senpai-default",
     "gunicorn": "gunicorn-preload=damond-60%,damond-default,damond-dry,senpai-default,senpai",
     "recurring": (
         "redis-cron=damond-60%,damond-default,damos-10s,senpai-default,senpai"
