@@ -144,8 +144,9 @@ class Ageing(Stateful):
         """Once rhythms supply a goal, the scattered memory that is read most needn't."""
         cells = where(wanted & (self.surplus_bytes > 0))
         cells = cells[(-self.sampled[cells] / far_bytes[cells]).argsort(kind="stable")]
-        cells, self.surplus_bytes = cells[far_bytes[cells].cumsum() <= self.surplus_bytes], 0.0
-        return cells
+        chosen: Ints = cells[far_bytes[cells].cumsum() <= self.surplus_bytes]
+        self.surplus_bytes = 0.0
+        return chosen
 
     def _sampled_price(self, history: History, elapsed_s: float) -> Floats:
         """What a trial would show, from samples that hit cells while their groups were quiet."""
