@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import numpy as np
 
@@ -25,7 +24,7 @@ from damond.memory.orders import (
 from damond.tiers.tier import Tier
 from damond.units import format_size
 
-# A prefetch may be queued behind a pageout that waits.
+# Where ticks take all the time, pageouts still go on at this pace.
 MAX_WAIT_S = 0.5
 
 
@@ -45,6 +44,8 @@ class Mover:
 
     def submit(self, move: Move | Request, behind: Kind | None = None) -> None:
         self._queue.put((URGENCY.index(behind or move.kind), next(self._order), move))
+        if (behind or move.kind) == "prefetch":
+            self._may_page_out.set()  # It may be behind a pageout that is waiting.
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -63,26 +64,37 @@ class Mover:
 
     def _run(self) -> None:
         try:
-            while True:
-                urgency, _, move = self._queue.get()
-                if move is None:
-                    return
-                if isinstance(move, Request):
-                    self._reclaim(move)
-                else:
-                    self._attempt(move)
-                if move.error == NO_ROOM and urgency == 0 and not move.moved_bytes:
-                    self.submit(move, behind="pageout")  # Those may make the room.
-                elif isinstance(move, Request) and move.left_bytes and not move.error:
-                    self.submit(move)
-                else:
-                    move.done.append(move)
+            while self._take_next():
+                pass
         except BaseException as error:
             self.failure = error
 
+    def _take_next(self) -> bool:
+        urgency, _, move = self._queue.get()
+        if move is None:
+            return False
+        if isinstance(move, Request):
+            self._reclaim(move)
+        else:
+            self._attempt(move)
+        if move.error == NO_ROOM and urgency == 0 and not move.moved_bytes:
+            self.submit(move, behind="pageout")  # Those may make the room.
+        elif isinstance(move, Request) and move.left_bytes and not move.error:
+            self.submit(move)
+        else:
+            move.done.append(move)
+        return True
+
+    def _give_way(self) -> None:
+        """In the midst of paging out: to a tick, and to the prefetches that have been queued."""
+        self._may_page_out.wait(MAX_WAIT_S)
+        # No other thread takes from the queue, so what is first stays until we do.
+        while any(urgency == 0 for urgency, *_ in self._queue.queue[:1]):
+            self._take_next()
+
     def _hold_reason(self, move: Move | Request) -> str | None:
         if move.kind in OUTWARD:
-            self._may_page_out.wait(MAX_WAIT_S)
+            self._give_way()
         return "damond is stopping" if self._closed else move.hold_reason(move.kind)
 
     def _reclaim(self, request: Request) -> None:
@@ -97,7 +109,7 @@ class Mover:
 
     def _attempt(self, move: Move) -> None:
         move.began_s, move.error = time.monotonic(), None
-        owner, move.give_way = move.owner, partial(self._may_page_out.wait, MAX_WAIT_S)
+        owner, move.give_way = move.owner, self._give_way
         try:
             with numa.faulting_as(owner.process), owner.held() as move.owner:
                 self._carry_out(move)

@@ -46,7 +46,7 @@ class Move:
     time_s: float
     """When it was decided."""
     give_way: Callable[[], object] = lambda: None
-    """Waits for a tick to end."""
+    """Lets a tick, and prefetches, go first."""
     before: Flags | None = None
     after: Flags | None = None
     began_s: float = 0.0

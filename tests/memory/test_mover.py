@@ -92,6 +92,29 @@ def test_a_hold_that_arises_during_a_move_stops_it_at_the_next_step(world):
     assert (move.error, move.moved_bytes) == ("paused", orders.STEP_BYTES)
 
 
+def test_a_prefetch_goes_ahead_in_the_midst_of_a_pageout(world):
+    world.flags[15 * PAGES :], done, send = SWAPPED, deque(), world.send
+
+    def order(kind, cells):
+        what = cells, Probes.over(cells), NONE, NONE
+        moving.submit(orders.Move(kind, world, *what, lambda _: None, done, 0))
+
+    def send_and_want_a_cell(owner, pages):
+        if not pages[0]:
+            order("prefetch", Cells.uniform(16).take(slice(15, None)))
+        return send(owner, pages)
+
+    world.send = send_and_want_a_cell
+    with closing(mover.Mover(world)) as moving:
+        order("pageout", Cells.uniform(4))
+        while len(done) < 2 and not moving.failure:
+            time.sleep(0.001)
+    assert [(move.kind, move.moved_bytes // MIB) for move in done] == [
+        ("prefetch", 1),
+        ("pageout", 4),
+    ]
+
+
 def test_a_restore_finds_memory_outside_the_cells_and_says_what_is_left(world):
     world.flags[18 * PAGES :], world.stuck = SWAPPED, True
     assert world.move("restore", mib=0).error == "4.0 KiB of pid 7 is still in swap"

@@ -52,7 +52,7 @@ class Planner(Stateful):
                 # The kernel fills the goal, which mustn't keep what has a rhythm from leaving.
                 limits = Limits(
                     np.maximum(limits.threshold, BLAMELESS * prediction.timed),
-                    max(limits.prefetch_threshold, prefetch_threshold(LOOSEST)),
+                    max(limits.prefetch_threshold, prefetch_threshold(BLAMELESS)),
                     limits.lasting_bytes,
                 )
         choice = self.decider.decide(prediction, tier, limits, split, settings)
