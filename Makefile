@@ -36,8 +36,8 @@ demo-live: guest-tools
 test: test-tools
 	$(MAKE) --no-print-directory --jobs=3 --keep-going lane-1 lane-2 lane-3
 
-lane-1: CHECKS := test-live test-smoke
-lane-2: CHECKS := test-services test-systemd
+lane-1: CHECKS := test-live
+lane-2: CHECKS := test-services test-systemd test-smoke
 lane-3: CHECKS := lint test-host
 lane-1 lane-2 lane-3:
 	@log=$$(mktemp); MAKEFLAGS= make --no-print-directory --keep-going PYTHON=$(PYTHON) $(CHECKS) \

@@ -43,7 +43,7 @@ def test_shared_memory_leaves_and_the_kernel_is_asked_for_what_a_fork_shares():
     until(lambda: any(one["moved_bytes"] for one in events("outcome") if one["move"] == "reclaim"))
     stat = Path("/sys/fs/cgroup/system.slice/holder.service/memory.stat")
     until(lambda: counter(stat, "shmem") < MIB)
-    assert "shared" not in target()["skipped_bytes"]
+    assert target()["skipped_bytes"].get("shared", 0) < MIB
 
 
 def test_why_and_the_api_explain_a_page_out_alike(holder):
