@@ -114,6 +114,12 @@ def test_a_jobs_third_run_is_prefetched_though_its_memory_has_scattered_reads_to
     assert host.faults[305] < 0.3 * host.faults[105]
 
 
+def test_a_few_busy_pages_in_each_cell_do_not_give_it_to_the_kernel():
+    busy = np.arange(0, 48 * PAGES, PAGES // 4)
+    host = Host(48).under_damond([busy] * 150, save_share=0.7)
+    assert sum(len(plan.pageout) for plan in host.plans) > 16
+
+
 def test_a_short_hold_on_steps_sends_no_scattered_memory_out_as_ranges():
     host = Host(48).under_damond(scattered(48, 130), lambda tick: tick < 70, save_share=0.6)
     assert host.steps

@@ -12,15 +12,19 @@ from damond_policy.arrays import Bools, Floats, Ints, where
 from damond_policy.observation import MIN_BURST, Feedback
 from damond_policy.plan import Step
 from damond_policy.predict.history import GROUP_QUORUM, GROUP_REACH, MEMORY_S, History
-from damond_policy.predict.predictor import MOVE_COST, Prediction
+from damond_policy.predict.predictor import Prediction
 from damond_policy.predict.rhythm import LONG_AGO_S, NEVER_S
 from damond_policy.settings import Settings
 from damond_policy.stateful import Stateful, per_cell, saved
 
 TRIAL_S = 60.0
 """A range's price is taken over this long after it left. By then its warm pages are back."""
-_CELL_FLOOR, _POOLED_FLOOR = 0.05 / TRIAL_S, MOVE_COST / TRIAL_S
-"""Lower prices are negligible, for one cell and for all that have no rhythm."""
+_FLOOR = 0.05 / TRIAL_S
+"""Lower prices are negligible beside a burst that wasn't foreseen."""
+_VERDICT_S, _SCOUT_EVERY = TRIAL_S / 2, 4
+"""Where reads seem scattered, one cell in this many is tried, and judged after this long."""
+_EARLY_SHARE = 0.6
+"""By then, this much of its price has shown."""
 _WIDESPREAD = 1 / 3
 """A trickle in fewer of the cells that were tried says nothing of the others."""
 _MARGIN = 0.5
@@ -74,6 +78,7 @@ class Ageing(Stateful):
     trickled = per_cell("trickled", 0, np.float32)
     sampled = per_cell("sampled", 0, np.float32)
     used_whole_s = per_cell("used_whole_s", LONG_AGO_S, np.float64)
+    tried_s = per_cell("tried_s", LONG_AGO_S, np.float64)
     last_returned = per_cell("last_returned", 0, np.float32)
     range_cost = saved("range_cost", np.zeros(3))
     """Bytes that came back, byte seconds that were out, and those of cells with a trickle."""
@@ -100,6 +105,7 @@ class Ageing(Stateful):
         lone = self.last_returned * (history.idle_s > _BURST_EDGE_TICKS * history.tick_s)
         self.last_returned = tier.returned_share
         self.trickled = (self.trickled + lone) * on_trial
+        self.tried_s[on_trial & (out_for_s >= _VERDICT_S)] = history.time_s
         fade = math.exp(-elapsed_s / _RANGE_MEMORY_S)
         self.price = np.maximum(self.price * fade, self.trickled / TRIAL_S)
 
@@ -113,23 +119,32 @@ class Ageing(Stateful):
             self.kernel_cost += (lone * size_bytes) @ taken, far_bytes @ taken * elapsed_s
 
         range_price, kernel_price = _price(self.range_cost), _price(self.kernel_cost) * _MARGIN
-        dear: Bools = self.price > max(kernel_price, _CELL_FLOOR)
+        dear: Bools = self.price > max(kernel_price, _FLOOR)
         # A short hold on steps is no reason to turn to ranges.
         if not (tier.reclaim.allowed or stepping):
             return Split(dear)
+        floor = min(_FLOOR, budget_price)
         widespread = self.range_cost[2] > _WIDESPREAD * self.range_cost[1]
-        if widespread and range_price > max(kernel_price, min(_POOLED_FLOOR, budget_price)):
-            dear |= ~timed
-        sampled_price = self._sampled_price(history, elapsed_s)
+        suspect = self._sampled_price(history, elapsed_s) > max(kernel_price, _FLOOR)
+        suspect |= widespread and range_price > max(kernel_price, floor)
         # Among many lone samples, some keep time by chance.
-        scattered = (sampled_price > _CELL_FLOOR) & ~proven
-        scattered &= ~timed | (self.sampled > _MAX_LONE_SAMPLES)
-        dear |= scattered & (sampled_price > kernel_price)
+        suspect &= ~timed | ((self.sampled > _MAX_LONE_SAMPLES) & ~proven)
+        cleared, scouts = self._verdicts(history, dear, max(kernel_price, floor))
+        scattered = suspect & ~cleared
+        dear |= scattered & ~scouts
         fresh = ~timed & (out_for_s < _BATCH_TICKS * history.tick_s)
         most_bytes = max(_BATCH_SHARE * size_bytes.sum(), _MIN_BATCH_BYTES)
-        aged = (~timed | scattered) & (dear | (tier.resident & stepping))
+        aged = scattered | (~timed & (dear | (tier.resident & stepping)))
         returning = self._give_back(aged & (far_bytes > _MIN_STEP_BYTES), far_bytes)
         return Split(dear, dear, aged, most_bytes - far_bytes @ fresh, stepping, returning)
+
+    def _verdicts(self, history: History, dear: Bools, most_price: float) -> tuple[Bools, Bools]:
+        """The cells that trials have cleared, and those to try. Samples alone can mislead."""
+        cells, tried = history.cells, self.tried_s > history.time_s - _RANGE_MEMORY_S
+        passed = tried & (self.price <= _EARLY_SHARE * most_price)
+        failed_nearby = cells.around(dear | (tried & ~passed), _REACH)
+        scouts = (np.arange(len(cells)) % _SCOUT_EVERY == 0) & (failed_nearby == 0)
+        return passed | (cells.around(passed, _REACH) > failed_nearby), scouts
 
     def _note_whole_uses(self, scores: Prediction, tier: Feedback) -> Bools:
         """Which cells have come back in one piece. Their first signs of a rhythm are no chance."""
