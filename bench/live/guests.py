@@ -8,27 +8,19 @@ import re
 from bench.live.results import is_judged, setting
 from bench.workloads.services import EVERY_WORKLOAD
 
-# One emulated core carries about four of damond's copies with their peers, or two with shared
-# memory. The corpus's workloads keep those of DAMOS and Senpai that made up their best peer when
-# all of them ran.
+# Where jobs of many copies compete for one emulated core, damond misses ticks and prefetches come
+# late. The corpus's workloads keep those of DAMOS and Senpai that made up their best peer when all
+# of them ran.
 GUESTS = {
     "trace": (
         "redis-trace=damond-40%,damond-default,damond-x7,damond-dry,senpai-default,senpai-x7"
     ),
-    "mixed": (
-        "redis-trace-jobs=damond-40%,damond-default,damond-dry,damos-30s,senpai-default"
-        "+node-zipf=damond-60%"
-    ),
+    "jobs": "redis-trace-jobs=damond-40%,damond-default,damos-30s,senpai-default",
     "postgres": "postgres-reports=damond-60%,senpai",
-    "databases": (
-        "postgres-reports=damond-default,damond-dry,senpai-default"
-        "+sqlite-reports=damond-60%,damos-30s,damos-90s"
-    ),
-    "gunicorn": "gunicorn-preload=damond-60%,damond-default,damond-dry,senpai-default,senpai",
-    "recurring": (
-        "redis-cron=damond-60%,damond-default,damos-10s,senpai-default,senpai"
-        "+jvm-tasks=damond-60%,damos-10s,damos-30s"
-    ),
+    "postgres-default": "postgres-reports=damond-default,damond-dry,senpai-default",
+    "gunicorn": "gunicorn-preload=damond-60%,damond-default,senpai-default",
+    "recurring": "redis-cron=damond-60%,damos-10s,senpai+sqlite-reports=damond-60%,damos-30s",
+    "runtimes": "jvm-tasks=damond-60%,damos-10s,damos-30s+node-zipf=damond-60%",
     "large": "node-large=damond-95%,damos-30s,damos-90s,senpai",
 }
 USUAL = [guest for guest in GUESTS if guest != "large"]
