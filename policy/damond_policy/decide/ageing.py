@@ -11,6 +11,7 @@ import numpy as np
 from damond_policy.arrays import Bools, Floats, Ints, where
 from damond_policy.observation import MIN_BURST, Feedback
 from damond_policy.plan import Step
+from damond_policy.predict.features import COLUMN
 from damond_policy.predict.history import GROUP_QUORUM, GROUP_REACH, MEMORY_S, History
 from damond_policy.predict.predictor import Prediction
 from damond_policy.predict.rhythm import LONG_AGO_S, NEVER_S
@@ -25,6 +26,8 @@ _VERDICT_S, _SCOUT_EVERY = TRIAL_S / 2, 4
 """Where reads seem scattered, one cell in this many is tried, and judged after this long."""
 _EARLY_SHARE = 0.6
 """By then, this much of its price has shown."""
+_FREQUENT_S = 10.0
+"""Pages that are used this often are never the kernel's coldest."""
 _WIDESPREAD = 1 / 3
 """A trickle in fewer of the cells that were tried says nothing of the others."""
 _MARGIN = 0.5
@@ -134,7 +137,11 @@ class Ageing(Stateful):
         dear |= scattered & ~scouts
         fresh = ~timed & (out_for_s < _BATCH_TICKS * history.tick_s)
         most_bytes = max(_BATCH_SHARE * size_bytes.sum(), _MIN_BATCH_BYTES)
-        aged = scattered | (~timed & (dear | (tier.resident & stepping)))
+        aged = scattered | (~timed & dear)
+        if stepping:
+            # What the kernel takes from a cell in frequent use is what that use leaves out.
+            frequent = scores.features[:, COLUMN["period"]] < _FREQUENT_S
+            aged |= (~timed | frequent) & (tier.resident | np.isinf(out_for_s))
         returning = self._give_back(aged & (far_bytes > _MIN_STEP_BYTES), far_bytes)
         return Split(dear, dear, aged, most_bytes - far_bytes @ fresh, stepping, returning)
 
