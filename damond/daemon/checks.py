@@ -9,7 +9,12 @@ from damond.kernel import cgroups, files, ownership
 from damond.tiers.tier import Tier
 from damond_policy.errors import DamondError
 
-_CAPABILITIES = {"CAP_NET_ADMIN": 12, "CAP_SYS_PTRACE": 19, "CAP_SYS_NICE": 23}
+_CAPABILITIES = {
+    "CAP_NET_ADMIN": 12,
+    "CAP_SYS_PTRACE": 19,
+    "CAP_SYS_NICE": 23,
+    "CAP_CHECKPOINT_RESTORE": 40,
+}
 
 
 def _privileges() -> Iterator[Finding]:
@@ -28,6 +33,7 @@ def _privileges() -> Iterator[Finding]:
         ("CAP_SYS_PTRACE", "watching", "read other processes' memory maps"),
         ("CAP_SYS_NICE", "moving", "page other processes' memory out"),
         ("CAP_NET_ADMIN", "best results", "read swap-in delays"),
+        ("CAP_CHECKPOINT_RESTORE", "best results", "tier shared memory"),
     ]
     for name, need, use in uses:
         yield either(
