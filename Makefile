@@ -96,7 +96,7 @@ bench-defaults: guest-tools
 bench-live: guest-tools
 	.ci/install-packages $(BENCH_PACKAGES)
 	$(DEV)/python -m bench.live run $(LOAD:%=--load %)
-	$(DEV)/python -m bench.live report
+	$(DEV)/python -m bench.live report > bench/results/live.md
 
 deb:
 	packaging/build-deb
