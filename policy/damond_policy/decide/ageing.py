@@ -164,7 +164,8 @@ class Ageing(Stateful):
 
     def _give_back(self, wanted: Bools, far_bytes: Floats) -> Ints:
         """Once rhythms supply a goal, the scattered memory that is read most needn't."""
-        cells = where(wanted & (self.surplus_bytes > 0))
+        # What the kernel took unasked, it had its reasons for.
+        cells = where(wanted & (self.surplus_bytes > 0 and self.stepped_s > LONG_AGO_S))
         cells = cells[(-self.sampled[cells] / far_bytes[cells]).argsort(kind="stable")]
         chosen: Ints = cells[far_bytes[cells].cumsum() <= self.surplus_bytes]
         self.surplus_bytes = 0.0
