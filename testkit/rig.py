@@ -30,6 +30,8 @@ CGROUPS = Path("/sys/fs/cgroup")
 EAGER = {"warmup": "2s", "horizon": "2s", "save": "100%"}
 # On a busy host, loading the libraries under emulation can take minutes.
 START_S = 300
+# What a read in /proc gives if the process has just exited.
+GONE = FileNotFoundError, ProcessLookupError
 
 _numbers = itertools.count()
 
@@ -91,22 +93,29 @@ class Cgroup:
 
     def untiered_bytes(self):
         """What that would be with nothing paged out, each shared page counted once."""
-        rollups = [f"/proc/{tid}/smaps_rollup" for tid in self._processes()]
-        private_kib = sum(counter(f, key) for f in rollups for key in ("Pss_Anon:", "SwapPss:"))
+        private_kib = 0
+        for tid in self._processes():
+            with suppress(*GONE):
+                rollup = f"/proc/{tid}/smaps_rollup"
+                private_kib += counter(rollup, "Pss_Anon:") + counter(rollup, "SwapPss:")
         return (private_kib << 10) + self._shared_bytes()
 
     def _processes(self):
         """A living thread of each."""
-        listings = self.path.rglob("cgroup.threads")
-        threads = [tid for listing in listings for tid in listing.read_text().split()]
-        return {counter(f"/proc/{tid}/status", "Tgid:"): tid for tid in threads}.values()
+        found = {}
+        for listing in self.path.rglob("cgroup.threads"):
+            for tid in listing.read_text().split():
+                with suppress(*GONE):
+                    found[counter(f"/proc/{tid}/status", "Tgid:")] = tid
+        return found.values()
 
     def _shared_bytes(self):
         sizes = {}
         for tid in self._processes():
-            for span in re.findall(r"(\S+) rw-s ", Path(f"/proc/{tid}/maps").read_text()):
-                found = Path(f"/proc/{tid}/map_files/{span}").stat()
-                sizes[found.st_dev, found.st_ino] = found.st_blocks * 512
+            with suppress(*GONE):
+                for span in re.findall(r"(\S+) rw-s ", Path(f"/proc/{tid}/maps").read_text()):
+                    found = Path(f"/proc/{tid}/map_files/{span}").stat()
+                    sizes[found.st_dev, found.st_ino] = found.st_blocks * 512
         return sum(sizes.values())
 
     def check_saving(self, claimed_bytes):

@@ -8,6 +8,8 @@ from testkit.rig import CGROUPS, MIB, until
 
 def settled_target(rig, daemon):
     puppet = rig.puppet(recurring=16, cold=64)
+    # khugepaged is charged for each huge page that it builds, which alone can pass a near limit.
+    puppet.refuse_huge_pages()
     puppet.repeat("recurring", 4)
     # With nothing to save, only a shortage makes damond page out.
     daemon.follow(puppet, save="0%", horizon="10s", warmup="10s")
