@@ -24,6 +24,7 @@ def main() -> int:
     add("--swap", dest="swap_mib", type=int, help=f"default {Machine.swap_mib}")
     add("--cpus", type=int, help=f"default {Machine.cpus}")
     add("--nodes", type=int, help="NUMA nodes; the first has all the CPUs")
+    add("--slow-node", action="store_true", help="put the last node in a lower memory tier")
     add("--output", type=Path, help="the one host folder that the guest can write to")
     add("--timeout", dest="timeout_s", type=float, help="stop the guest after this long")
     add("command", nargs="+")

@@ -27,6 +27,8 @@ CPU_MODEL = "Nehalem"
 # A booting kernel patches its own code, which now and then crashes QEMU's parallel emulation.
 # A command that has started is never run again.
 BOOT_ATTEMPTS = 3
+# What the firmware claims of a node's latency and bandwidth. The kernel makes its tiers from them.
+FAST_NODE, SLOW_NODE = (5, "200M"), (10, "100M")
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,16 @@ class Machine:
     swap_mib: int = 8192
     cpus: int = 2
     nodes: int = 1
+    slow_node: bool = False
+    """Whether the last node is in a lower memory tier. It is not really slower."""
     systemd: bool = False
     output: Path | None = None
     timeout_s: float | None = None
 
     def run(self, command: Sequence[str]) -> int:
         """Run a command as root in the current folder, pass its output on, return its status."""
+        if self.slow_node and self.nodes < 2:
+            raise GuestError("--slow-node needs --nodes 2 or more")
         # Unwinding stops QEMU and removes the swap file.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         kernel = kernels.find(self.kernel)
@@ -120,6 +126,23 @@ class Machine:
                 except subprocess.CalledProcessError as error:
                     raise GuestError(f"QEMU failed with status {error.returncode}") from None
 
+    def _numa_options(self) -> list[tuple[str, str]]:
+        options = []
+        for node in range(self.nodes if self.nodes > 1 else 0):
+            size = f"size={self.memory_mib // self.nodes}M"
+            cpus = "" if node else f",cpus=0-{self.cpus - 1}"
+            initiator = ",initiator=0" if self.slow_node else ""
+            options.append(("-object", f"memory-backend-ram,id=node{node},{size}"))
+            options.append(("-numa", f"node,nodeid={node},memdev=node{node}{cpus}{initiator}"))
+        if self.slow_node:
+            options.append(("-machine", "hmat=on"))
+            for node in range(self.nodes):
+                latency, bandwidth = SLOW_NODE if node == self.nodes - 1 else FAST_NODE
+                entry = f"hmat-lb,initiator=0,target={node},hierarchy=memory,data-type=access"
+                options.append(("-numa", f"{entry}-latency,latency={latency}"))
+                options.append(("-numa", f"{entry}-bandwidth,bandwidth={bandwidth}"))
+        return options
+
     def _arguments(self, kernel: kernels.Kernel, stderr: str) -> list[str]:
         share = "local,security_model=none,multidevs=remap"
         options = [
@@ -137,12 +160,8 @@ class Machine:
             ("-virtfs", f"{share},mount_tag=host,path=/,readonly=on"),
             ("-device", "virtio-rng-pci"),
             ("-device", "virtio-serial-pci"),
+            *self._numa_options(),
         ]
-        for node in range(self.nodes if self.nodes > 1 else 0):
-            size = f"size={self.memory_mib // self.nodes}M"
-            cpus = "" if node else f",cpus=0-{self.cpus - 1}"
-            options.append(("-object", f"memory-backend-ram,id=node{node},{size}"))
-            options.append(("-numa", f"node,nodeid={node},memdev=node{node}{cpus}"))
         if self.output:
             path = str(self.output.resolve()).replace(",", ",,")
             options.append(("-virtfs", f"{share},mount_tag=output,path={path}"))
