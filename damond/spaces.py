@@ -19,7 +19,11 @@ def is_process(space: int) -> bool:
     return space < _FORKS
 
 
+def is_file(space: int) -> bool:
+    return space >= _FILES
+
+
 def name(space: int) -> str:
-    if space >= _FILES:
+    if is_file(space):
         return f"shared memory {space % _FILES}"
     return f"pid {space}" if is_process(space) else f"forks of pid {space - _FORKS}"

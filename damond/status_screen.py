@@ -75,7 +75,8 @@ class Screen:
 
     def _heatmap(self, target: TargetStatus, rows: int) -> Iterator[Text]:
         yield Text()
-        title = f"{target.name}: {target.why or 'low addresses on the left'}"
+        held = [f"{format_size(tier.far_bytes)} in {tier.name}" for tier in target.tiers]
+        title = f"{target.name}: {', '.join([*held, target.why or 'low addresses on the left'])}"
         yield Text(printable(title), "bold", no_wrap=True, overflow="ellipsis")
         for status in list(self._past)[-rows:]:
             age_s = round(self._past[-1].uptime_s - status.uptime_s)

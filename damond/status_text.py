@@ -2,7 +2,7 @@
 
 import time
 
-from damond.api.status import ModelHealth, Status, TargetStatus
+from damond.api.status import ModelHealth, Status, TargetStatus, TierStatus
 from damond.text import printable
 from damond.units import format_duration, format_share, format_size
 
@@ -24,6 +24,9 @@ def daemon_lines(status: Status) -> list[str]:
         f"  ticks     {status.ticks_total} done, {status.missed_ticks_total} missed;"
         f" the last took {format_duration(cost.tick_s)}",
     ]
+    if status.disk_bytes_per_day:
+        written, cap = map(format_size, (status.disk_written_bytes or 0, status.disk_bytes_per_day))
+        lines.append(f"  disk      {written} written in the last day, of {cap}")
     problems = [line for problem in status.problems for line in problem.splitlines()]
     if (age_s := time.time() - status.unix_time_s) > STALE_S:
         problems.append(f"the loop has not finished a tick for {format_duration(age_s)}")
@@ -57,7 +60,21 @@ def _saved_text(target: TargetStatus) -> str:
     if target.dry_run:
         return f"nothing; {far} of {watched} would be paged out"
     saved, pool = format_size(target.saved_bytes), format_size(target.pool_bytes or 0)
-    return f"{saved} of {watched} ({far} paged out, less {pool} of zswap pool)"
+    kind = "zram" if any(tier.name == "zram" for tier in target.tiers) else "zswap"
+    net = f" ({far} paged out, less {pool} of {kind} pool)" if target.pool_bytes else ""
+    return f"{saved} of {watched}{net}"
+
+
+def _tier_text(tier: TierStatus) -> str:
+    parts = [
+        f"holds {format_size(tier.far_bytes)}",
+        f"a page costs {format_duration(tier.page_cost_s)}",
+    ]
+    if tier.fetch_bytes_per_s:
+        parts.append(f"prefetches {format_size(tier.fetch_bytes_per_s)}/s")
+    if tier.least_idle_s >= 1:
+        parts.append(f"takes idles of {format_duration(round(tier.least_idle_s))} or more")
+    return ", ".join(parts) + (f"; takes no more: {tier.why}" if tier.why else "")
 
 
 def _ageing_text(target: TargetStatus) -> str:
@@ -78,10 +95,12 @@ def _target_lines(target: TargetStatus) -> list[str]:
         aim = f"no budget applies: aiming to save {format_share(target.save_share)}"
     prefetched = format_size(target.prefetched_bytes_total)
     dropped = target.file_cache_dropped_bytes_total
+    ahead, slow = target.burst_bytes_total, target.slow_read_bytes_total
     skipped = [f"{format_size(size)} {why}" for why, size in target.skipped_bytes.items() if size]
     rows = {
         "pids": pids + (f" and {more} more" if more > 0 else ""),
         "saved": _saved_text(target),
+        **{tier.name: _tier_text(tier) for tier in target.tiers},
         "stalls": f"{stalls} ({aim})",
         "moved": f"{format_size(target.paged_out_bytes_total)} paged out,"
         f" {format_size(target.refaulted_bytes_total)} faulted back",
@@ -90,6 +109,8 @@ def _target_lines(target: TargetStatus) -> list[str]:
         "prefetch": f"{prefetched}, {hit_text(target)} of it used"
         if target.prefetched_bytes_total
         else "none yet",
+        "bursts": f"{format_size(ahead)} fetched ahead of them" if ahead else "",
+        "node": f"about {format_size(slow)} read from the slow node" if slow else "",
         "model": _model_text(target.model),
         "skipped": ", ".join(skipped),
     }

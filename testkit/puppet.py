@@ -6,6 +6,7 @@ import json
 import mmap
 import os
 import random
+import resource
 import struct
 import sys
 import threading
@@ -15,7 +16,7 @@ import zlib
 MIB, PAGE, HUGE_PAGE = 1 << 20, mmap.PAGESIZE, 2 << 20
 MAP_NORESERVE, MREMAP_TO, MPOL_BIND = 0x4000, 3, 2
 PR_SET_THP_DISABLE = 41
-EXIT_THREAD, SET_MEMPOLICY, USERFAULTFD = 60, 238, 323
+EXIT_THREAD, MBIND, SET_MEMPOLICY, MOVE_PAGES, USERFAULTFD = 60, 237, 238, 279, 323
 UFFDIO_REGISTER, UFFDIO_WRITEPROTECT, UFFDIO_POISON, UFFDIO_API = 0, 6, 8, 0x3F
 libc = ctypes.CDLL(None)
 # Each page compresses about four to one.
@@ -72,6 +73,29 @@ def touch(name, step=1):
         pass
     for offset in region.offsets:
         region.map[offset : offset + MIB : step * PAGE]
+
+
+def job(name, scattered=False):
+    """Read every page. Returns the seconds and the major faults that it took."""
+    region = regions[name]
+    places = [at for offset in region.offsets for at in range(offset, offset + MIB, PAGE)]
+    if scattered:
+        noise.shuffle(places)
+    began = time.monotonic(), resource.getrusage(resource.RUSAGE_SELF).ru_majflt
+    for at in places:
+        region.map[at]
+    return time.monotonic() - began[0], resource.getrusage(resource.RUSAGE_SELF).ru_majflt - began[
+        1
+    ]
+
+
+def on_node(name, node):
+    """The share of a region's pages that are there."""
+    address, size = (each.value for each in _place(name))
+    pages = (ctypes.c_ulong * (size // PAGE))(*range(address, address + size, PAGE))
+    nodes = (ctypes.c_int * len(pages))()
+    assert libc.syscall(MOVE_PAGES, 0, ctypes.c_ulong(len(pages)), pages, None, nodes, 0) == 0
+    return list(nodes).count(node) / len(pages)
 
 
 def repeat(name, period_s, step=1):
@@ -199,9 +223,11 @@ def userfault(name, poison=False):
         request(UFFDIO_WRITEPROTECT, address.value, size.value, 1)
 
 
-def bind_to_node(node):
-    mask = ctypes.c_ulong(1 << node)
-    assert libc.syscall(SET_MEMPOLICY, MPOL_BIND, ctypes.byref(mask), ctypes.c_ulong(64)) == 0
+def bind_to_node(node, name=None):
+    """A region, or else the process."""
+    policy = MPOL_BIND, ctypes.byref(ctypes.c_ulong(1 << node)), ctypes.c_ulong(64)
+    call = (MBIND, *_place(name), *policy, 0) if name else (SET_MEMPOLICY, *policy)
+    assert libc.syscall(*call) == 0
 
 
 def write_file(path, mib):

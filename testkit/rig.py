@@ -88,6 +88,9 @@ class Cgroup:
         # The cgroup isn't charged for the gaps in the pool, but they take RAM too.
         pool_share = stat("zswap") / max(counter(CGROUPS / "memory.stat", "zswap"), 1)
         pool_bytes = pool_share * 1024 * counter("/proc/meminfo", "Zswap:")
+        # No cgroup is charged for zram, and a test has one user of it.
+        for zram in Path("/sys/block").glob("zram*"):
+            pool_bytes += int((zram / "mm_stat").read_text().split()[2])
         # The guest's files are in tmpfs, so only what is mapped counts.
         return used_bytes + min(stat("shmem"), shared_bytes) + pool_bytes
 
@@ -245,6 +248,12 @@ class Daemon:
     @property
     def stderr(self):
         return (self.folder / "stderr").read_text()
+
+    @property
+    def stopped(self):
+        """Whether SIGSTOP has reached all of its threads."""
+        threads = Path(f"/proc/{self.process.pid}/task").iterdir()
+        return all("State:\tT" in (each / "status").read_text() for each in threads)
 
     def status(self):
         return self._client.status()

@@ -21,14 +21,16 @@ DAEMON_METRICS = {
     "cpu_seconds_total": ("cost.cpu_s_total", "The daemon's own CPU time."),
     "kdamond_cpu_ratio": ("cost.kdamond_cpu_share", "The share of a core that DAMON takes."),
     "cell_budget": ("cell_budget", "Cells that all targets share."),
+    "disk_written_bytes": ("disk_written_bytes", "Written to disk swap in the last day."),
+    "disk_write_limit_bytes": ("disk_bytes_per_day", "What may be written in a day."),
 }
 TARGET_METRICS = {
     "dry_run": ("dry_run", "Whether decisions are only logged."),
     "cells": ("cells", "Cells in use."),
     "watched_bytes": ("watched_bytes", "Memory that could be moved, resident or not."),
     "far_bytes": ("far_bytes", "Memory paged out."),
-    "pool_bytes": ("pool_bytes", "What paged-out memory takes in the zswap pool."),
-    "saved_bytes": ("saved_bytes", "RAM freed, net of the zswap pool."),
+    "pool_bytes": ("pool_bytes", "What paged-out memory takes in zswap or zram."),
+    "saved_bytes": ("saved_bytes", "RAM freed, net of the pool."),
     "held_bytes": ("held_bytes", "Idle memory that the stall budget keeps in RAM."),
     "hold_seconds": ("hold_s", "The time until the last of that may leave."),
     "stall_ratio": ("stall_share", "The recent share of time lost to memory stalls."),
@@ -40,10 +42,20 @@ TARGET_METRICS = {
     "prefetched_bytes_total": ("prefetched_bytes_total", "Memory prefetched."),
     "prefetch_hit_bytes_total": ("prefetch_hit_bytes_total", "Prefetched memory then used."),
     "refaulted_bytes_total": ("refaulted_bytes_total", "Memory that the target faulted back."),
+    "burst_bytes_total": ("burst_bytes_total", "Memory fetched from disk ahead of bursts."),
+    "slow_read_bytes_total": ("slow_read_bytes_total", "Estimated reads from a slow node."),
     "model_auc": ("model.auc", "The model's live AUC."),
     "idle_age_auc": ("model.idle_age_auc", "The live AUC of idle age."),
     "model_calibration_error": ("model.calibration_error", "The model's calibration error."),
     "model_fallback": ("model.by_idle_age", "Whether idle age decides in the model's place."),
+}
+TIER_METRICS = {
+    "tier_far_bytes": ("far_bytes", "Memory in a tier."),
+    "tier_pool_bytes": ("pool_bytes", "The RAM that it takes there."),
+    "tier_page_cost_seconds": ("page_cost_s", "The stall for each 4 KiB that is refaulted."),
+    "tier_fetch_bytes_per_second": ("fetch_bytes_per_s", "How fast prefetches arrive."),
+    "tier_least_idle_seconds": ("least_idle_s", "The expected idle time that it asks for."),
+    "tier_held": ("held", "Whether it can't take pages now."),
 }
 
 
@@ -69,6 +81,13 @@ class _Snapshot(Collector):
             for target in status.targets:
                 if (value := attrgetter(attribute)(target)) is not None:
                     family.add_metric([target.name], value)
+            yield family
+        for name, (attribute, text) in TIER_METRICS.items():
+            family = _family(name, text, "target", "tier")
+            for target in status.targets:
+                for tier in target.tiers:
+                    if (value := getattr(tier, attribute)) is not None:
+                        family.add_metric([target.name, tier.name], value)
             yield family
         states = _family("state", "1 for the state that the target is in.", "target", "state")
         skipped = _family("skipped_bytes", "Memory that can't be moved.", "target", "cause")

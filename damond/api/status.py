@@ -34,6 +34,27 @@ class Heat(Struct, frozen=True, kw_only=True):
     far: list[float] = []
 
 
+class TierStatus(Struct, frozen=True, kw_only=True):
+    """One of a target's tiers."""
+
+    name: str
+    far_bytes: int = 0
+    """What it holds; in a dry run, what it would."""
+    pool_bytes: int = 0
+    """The RAM that this takes."""
+    page_cost_s: float
+    """The stall for each 4 KiB that has come back unasked. It starts from a nominal figure."""
+    fetch_bytes_per_s: float | None = None
+    least_idle_s: float = 0.0
+    """It takes what is expected to stay idle for this long."""
+    why: str | None = None
+    """Why it can't take pages now."""
+
+    @property
+    def held(self) -> bool:
+        return self.why is not None
+
+
 class TargetStatus(Struct, frozen=True, kw_only=True):
     """One target. Totals count from the daemon's start; None is not measured."""
 
@@ -46,9 +67,9 @@ class TargetStatus(Struct, frozen=True, kw_only=True):
     watched_bytes: int = 0
     """Its anonymous and shared memory that has cells, resident or not. No page counts twice."""
     far_bytes: int = 0
-    """What has left RAM; in a dry run, what would be paged out."""
+    """What has left fast RAM; in a dry run, what would be paged out."""
     pool_bytes: int | None = None
-    """What the paged-out memory takes in the zswap pool."""
+    """What the paged-out memory takes in zswap or zram."""
     saved_bytes: int = 0
     """The RAM that was freed: `far_bytes` less `pool_bytes`. 0 in a dry run."""
     skipped_bytes: dict[str, int] = {}
@@ -73,6 +94,12 @@ class TargetStatus(Struct, frozen=True, kw_only=True):
     prefetch_hit_bytes_total: int = 0
     """Prefetched memory that the target then used."""
     refaulted_bytes_total: int = 0
+    burst_bytes_total: int = 0
+    """Fetched from disk ahead of bursts that had begun."""
+    slow_read_bytes_total: int = 0
+    """An estimate of what it read from a slow node."""
+    tiers: list[TierStatus] = []
+    """The quickest first."""
     model: ModelHealth = ModelHealth()
     heat: Heat = Heat()
 
@@ -105,6 +132,10 @@ class Status(Struct, frozen=True, kw_only=True):
     ticks_total: int = 0
     missed_ticks_total: int = 0
     audit_log: str | None = None
+    disk_written_bytes: int | None = None
+    """To disk swap in the last day, if a target uses that,"""
+    disk_bytes_per_day: int | None = None
+    """and the cap on it."""
     cost: Cost = Cost()
     targets: list[TargetStatus] = []
 

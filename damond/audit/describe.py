@@ -30,6 +30,7 @@ class _Line(msgspec.Struct):
     asked_bytes: int = 0
     moved_bytes: int = 0
     error: str | None = None
+    tier: str | None = None
 
 
 def _when(line: _Line) -> str:
@@ -52,6 +53,7 @@ def _effects(line: _Line, count: int | None) -> list[str]:
 
 def _outcome(line: _Line) -> str:
     sizes = f"{line.move} moved {format_size(line.moved_bytes)} of {format_size(line.asked_bytes)}"
+    sizes += f" ({line.tier})" if line.tier else ""
     return f"{sizes}: {line.error}" if line.error else sizes
 
 
@@ -66,6 +68,9 @@ def describe(raw: bytes, *, all_features: bool = False) -> str | None:
 def _described(raw: bytes, all_features: bool) -> str:
     line = msgspec.json.decode(raw, type=_Line)
     title = f"{_when(line)}  {line.target}"
+    if line.action is None and line.end:
+        where = f"{spaces.name(line.space)}  {line.start:#x}-{line.end:#x}"
+        return "\n".join(map(printable, [f"{title}  {line.event}  {where}", f"  {line.reason}"]))
     if line.action is None:
         fields = msgspec.json.decode(raw)
         told = [key for key in fields if key not in ("v", "time", "time_s", "target", "event")]

@@ -47,13 +47,15 @@ class Query:
     """Whether lines other than decisions are wanted too, for the same target and time."""
 
     def matches(self, head: Head) -> bool:
-        if head.action is None:
+        # A move that answers a use has a range too, but no score.
+        action = "prefetch" if head.action is None and head.space is not None else head.action
+        if action is None:
             wanted = self.events and (self.target is None or head.target in (None, self.target))
         else:
             wanted = (
                 (not self.addresses or any(head.start <= at < head.end for at in self.addresses))
                 and self.target in (None, head.target)
-                and (not self.actions or head.action in self.actions)
+                and (not self.actions or action in self.actions)
                 and (not self.pids or head.space in self.pids)
             )
         return (

@@ -7,6 +7,7 @@ import typer
 
 from damond import footprint, paths
 from damond.text import printable
+from damond.tiers.names import DEFAULT
 from damond_policy.errors import InputError
 lazy from damond.cli.running_units import near_miss, running_services
 lazy from damond.config.load import config_files, load_config
@@ -35,6 +36,8 @@ def command(
         said = [f"{key_of(n)} {show(n, value)}" for n, value in values.items() if value is not None]
         dry_run = ", dry run" if target.dry_run else ""
         lines.append(f"{target.name}: {target.kind} {target.match}{dry_run}")
+        if target.tiers != DEFAULT:
+            said.append(f"tiers {' and '.join(target.tiers)}")
         lines.append(f"  {', '.join(said)}, model {target.model or 'embedded'}")
         if target.kind == "unit" and (remark := near_miss(target.match, running)):
             lines.append(f"  {remark}")

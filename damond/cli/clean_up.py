@@ -2,12 +2,13 @@
 
 import typer
 
+lazy from damond.kernel.overrides import put_back
 lazy from damond.kernel.ownership import DamonTakenError, clean_up
 lazy from damond.kernel.tracepoint import remove_leftovers
 
 
 def command() -> None:
-    """Remove the kdamond that a killed damond left behind. Anyone else's is left alone."""
+    """Undo what a killed damond left behind. Anyone else's kdamond is left alone."""
     if count := remove_leftovers():
         typer.echo(f"Removed {count} leftover trace instance(s).")
     try:
@@ -15,4 +16,7 @@ def command() -> None:
     except DamonTakenError:
         typer.echo("Nothing to clean up: a damond is running.")
     else:
-        typer.echo("Removed a leftover kdamond." if removed else "Nothing to clean up.")
+        if restored := put_back():
+            typer.echo("Put a cgroup's setting back.")
+        if removed or not restored:
+            typer.echo("Removed a leftover kdamond." if removed else "Nothing to clean up.")

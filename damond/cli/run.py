@@ -18,13 +18,13 @@ from damond.cli.target_options import (
     UnitOption,
     given,
 )
+from damond.cli.tier_options import TiersOption
 from damond.units import duration_option, share_option
 from damond_policy.errors import InputError
 lazy from damond.access import choose_source
 lazy from damond.cli.running_units import warn_of_a_near_miss
 lazy from damond.daemon.loop import Daemon
 lazy from damond.targets.configured import ConfiguredTargets
-lazy from damond.tiers import choose_tier
 
 
 def command(
@@ -44,6 +44,7 @@ def command(
         float | None, share_option(help="The share of time that a target may lose to stalls.")
     ] = None,
     horizon: Annotated[float | None, duration_option(help="How far ahead to predict.")] = None,
+    tiers: TiersOption = None,
     model: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A folder written by `damond train`.")
     ] = None,
@@ -54,7 +55,7 @@ def command(
     socket: SocketOption = None,
     kdamond: KdamondOption = None,
 ) -> None:
-    """Page idle memory out to zswap, and bring it back before it is needed."""
+    """Page idle memory out to a cheaper tier, and bring it back before it is needed."""
     if save is not None and stall_budget is not None:
         raise InputError("give --save or --stall-budget, not both")
     if record and os.path.lexists(record):
@@ -67,8 +68,8 @@ def command(
         given(pid=pid, unit=unit, cgroup=cgroup, process=process),
         command or (),
         given(save_share=save, stall_share=stall_budget, horizon_s=horizon),
-        given(model=model, dry_run=dry_run or None),
+        given(model=model, dry_run=dry_run or None, tiers=tiers),
     )
     warn_of_a_near_miss(unit)
     places = given(audit=audit, recording=record, socket=socket)
-    raise typer.Exit(Daemon(provider, choose_source(kdamond), choose_tier(), places).run())
+    raise typer.Exit(Daemon(provider, choose_source(kdamond), places).run())

@@ -17,6 +17,9 @@ from pydantic import (
 
 from damond import paths
 from damond.config.tunables import TUNABLE_NAMES, Section, Tunables
+from damond.tiers import wear
+from damond.tiers.names import DEFAULT as DEFAULT_TIERS
+from damond.tiers.names import TierNames, parse_tiers
 from damond.units import parse_size
 from damond_policy.settings import Settings
 
@@ -72,6 +75,9 @@ class Defaults(Tunables):
     )
     dry_run: StrictBool = Field(False, description="Decide and log, but move no memory.")
     file_cache: StrictBool = Field(False, description="Also reclaim the target's idle page cache.")
+    tiers: Annotated[TierNames, BeforeValidator(parse_tiers)] = Field(
+        DEFAULT_TIERS, description="Where memory may go: any of zswap, zram, disk and numa."
+    )
 
     @model_validator(mode="after")
     def _has_one_aim(self) -> Self:
@@ -128,6 +134,7 @@ class TargetConfig:
     model: Path | None
     dry_run: bool
     file_cache: bool = False
+    tiers: TierNames = DEFAULT_TIERS
 
 
 class Config(Section):
@@ -149,6 +156,11 @@ class Config(Section):
     metrics_address: Annotated[tuple[str, int], BeforeValidator(_address)] | None = Field(
         None, description="An IP address and TCP port that serves `/metrics` and nothing else."
     )
+    disk_bytes_per_day: Annotated[int, Field(ge=1 << 20), BeforeValidator(parse_size)] = Field(
+        wear.DEFAULT_BYTES,
+        alias="disk_writes_per_day",
+        description="The most that the `disk` tier writes in a day, for all targets together.",
+    )
     audit: Audit = Audit()
     defaults: Defaults = Defaults()
     targets: dict[Name, TargetSection] = Field({}, max_length=MAX_TARGETS)
@@ -162,8 +174,12 @@ class Config(Section):
         given |= own
         settings = Settings(**{key: given[key] for key in TUNABLE_NAMES if key in given})
         (kind,) = target.kinds
-        flags = given.get("dry_run", False), given.get("file_cache", False)
-        return TargetConfig(name, kind, str(given[kind]), settings, given.get("model"), *flags)
+        rest = {
+            key: given.get(key, field.default)
+            for key, field in Defaults.model_fields.items()
+            if key not in TUNABLE_NAMES
+        }
+        return TargetConfig(name, kind, str(given[kind]), settings, **rest)
 
     def enabled_targets(self) -> list[TargetConfig]:
         return [self.resolve(*named) for named in self.targets.items() if named[1].enabled]

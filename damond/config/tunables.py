@@ -17,6 +17,7 @@ class Unit(NamedTuple):
 # A field's name ends in its unit. The key drops that ending, because the value states the unit.
 _UNITS = {
     "_bytes_per_s": Unit(units.parse_rate, lambda rate: f"{units.format_size(rate)}/s"),
+    "_bytes_per_day": Unit(units.parse_size, units.format_size),
     "_bytes": Unit(units.parse_size, units.format_size),
     "_share": Unit(units.parse_share, units.format_share),
     "_s": Unit(units.parse_duration, units.format_duration),

@@ -32,14 +32,18 @@ class ApiAdapter:
         targets: Mapping[str, Target],
         watcher: Watcher,
         tick_s: float,
-        config_problem: str | None,
+        *loop_problems: str | None,
     ) -> None:
         services, audit = self._services, self._services.journal.audit
         problems = (
             audit.problem,
-            config_problem,
+            *loop_problems,
             services.recorder.problem,
             *services.folder.problems.values(),
+        )
+        writes, on_disk = (
+            services.tiers.disk.writes,
+            any(t.tracker.ladder.has("disk") for t in targets.values()),
         )
         self._targets = targets
         self._status = replace(
@@ -51,6 +55,8 @@ class ApiAdapter:
             ticks_total=watcher.ticks,
             missed_ticks_total=watcher.missed_ticks,
             audit_log=str(audit.path.absolute()),
+            disk_written_bytes=writes.written_bytes if on_disk else None,
+            disk_bytes_per_day=writes.limit_bytes if on_disk else None,
             cost=self._meter.read(tick_s, watcher.source.worker_pid),
             targets=[
                 describe(target, name in watcher.layout.targets) for name, target in targets.items()

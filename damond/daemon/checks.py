@@ -1,12 +1,11 @@
 """Whether this host can run damond. Every check only reads."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from damond.access.source import AccessSource
 from damond.findings import Finding, Need, either
 from damond.kernel import cgroups, files, ownership
-from damond.tiers.tier import Tier
 from damond_policy.errors import DamondError
 
 _CAPABILITIES = {
@@ -79,14 +78,14 @@ def _accounting() -> Iterator[Finding]:
     )
 
 
-def examine(source: AccessSource, tier: Tier) -> list[Finding]:
-    """Run every check."""
-    return [*source.findings(), *_privileges(), *_ptrace(), *tier.findings(), *_accounting()]
+def examine(source: AccessSource, tiers: Iterable[Finding]) -> list[Finding]:
+    """Run every check, and put the tiers' findings among them."""
+    return [*source.findings(), *_privileges(), *_ptrace(), *tiers, *_accounting()]
 
 
-def require(source: AccessSource, tier: Tier, *, moving: bool) -> list[str]:
+def require(source: AccessSource, tiers: Iterable[Finding], *, moving: bool = False) -> list[str]:
     """Raise if watching or, if asked, moving isn't possible. Returns the lesser problems."""
-    failed = [f for f in examine(source, tier) if f.fix]
+    failed = [f for f in examine(source, tiers) if f.fix]
     needs = ("watching", "moving") if moving else ("watching",)
     if fatal := [f for f in failed if f.needed_for in needs]:
         kind = ownership.DamonTakenError if fatal[0].topic == "DAMON" else DamondError

@@ -20,15 +20,19 @@ from damond.daemon.api_adapter import ApiAdapter
 from damond.daemon.controls import Controls
 from damond.daemon.notify import Notifier
 from damond.daemon.recorder import Recorder
+from damond.daemon.saved_writes import SavedWrites
 from damond.daemon.signals import Signals
 from damond.daemon.state import StateFolder
 from damond.daemon.target import Services, Target
+from damond.kernel import overrides
 from damond.kernel.memory import Memory
 from damond.kernel.stalls import SwapinDelays
+from damond.memory.bursts import BurstWatcher
 from damond.memory.mover import Mover
 from damond.targets.provider import TargetProvider
 from damond.targets.scanner import TargetProcesses
-from damond.tiers.tier import Tier
+from damond.tiers.disk import ALLOW_REACTION, NO_REACTION
+from damond.tiers.host import HostTiers
 from damond_policy.errors import DamondError
 from damond_policy.predict.model import Model
 
@@ -41,9 +45,10 @@ class Daemon:
     """`places` overrides the configuration's `audit`, `recording` and `socket` paths."""
 
     def __init__(
-        self, provider: TargetProvider, source: AccessSource, tier: Tier, places: dict[str, Path]
+        self, provider: TargetProvider, source: AccessSource, places: dict[str, Path]
     ) -> None:
-        self._provider, self._source, self._tier, self._places = provider, source, tier, places
+        self._provider, self._source, self._places = provider, source, places
+        self._tiers, self._bursts = HostTiers(), BurstWatcher()
         self._notifier = Notifier()
         self._signals = Signals(hangup_reloads=True)
         self._targets: dict[str, Target] = {}
@@ -71,8 +76,8 @@ class Daemon:
 
     def _tick(self, tick: Tick) -> None:
         began_s, memory, services = time.monotonic(), Memory(), self._services
-        if services.mover.failure:
-            raise services.mover.failure
+        if failure := services.mover.failure or self._bursts.failure:
+            raise failure
         self._catch_up()
         found = self._watcher.scanner.found
         for name, target in self._targets.items():
@@ -82,6 +87,8 @@ class Daemon:
                 target.act(plan, on_record)
                 target.save(tick.end_s)
             target.restorer.go_on(found.get(name), tick.end_s, target.history.origin_s)
+        watches = {name: target.burst_watch() for name, target in self._targets.items()}
+        self._bursts.watch({name: watch for name, watch in watches.items() if watch})
         self._publish(time.monotonic() - began_s)
 
     def _catch_up(self) -> None:
@@ -89,18 +96,19 @@ class Daemon:
         self._services.controls.catch_up()
         for target in (*self._targets.values(), *self._retired):
             target.log_outcomes()
+        self._saved_writes.catch_up()
         self._retired = [target for target in self._retired if not target.tracker.idle]
         if time.monotonic() - self._tidied_s >= _TIDY_EVERY_S:
             self._tidied_s = time.monotonic()
             footprint.give_back()
 
     def _publish(self, tick_s: float = 0.0) -> None:
-        self._api.publish(self._targets, self._watcher, tick_s, self._config_problem)
+        no_reaction = f"{NO_REACTION}. {ALLOW_REACTION}" if self._bursts.refused else None
+        self._api.publish(self._targets, self._watcher, tick_s, self._config_problem, no_reaction)
 
     def _start(self, stack: ExitStack) -> None:
         config, targets, models = self._load()
-        moving = not all(target.dry_run for target in targets)
-        warnings = checks.require(self._source, self._tier, moving=moving) if targets else []
+        warnings = self._check(targets, moving=not all(target.dry_run for target in targets))
         journal = Journal(LiveAuditLog(config.audit.path, config.audit.max_bytes))
         self._watcher = stack.enter_context(closing(Watcher(self._source, journal.note)))
         # First of all, so that a second damond is refused before it writes anything.
@@ -108,12 +116,16 @@ class Daemon:
         self._config = self._first_config = config
         folder = stack.enter_context(closing(StateFolder(config.state_dir)))
         folder.remove_histories_of_earlier_boots()
+        if self._watcher.holding:
+            overrides.put_back()
+        self._saved_writes = SavedWrites(self._tiers.disk.writes, folder, journal)
         self._services = Services(
             journal,
             Controls(folder, journal),
             folder,
             stack.enter_context(closing(Recorder(journal))),
-            Mover(self._tier),
+            Mover(),
+            stack.enter_context(closing(self._tiers)),
             stack.enter_context(closing(SwapinDelays())),
             self._source.sample_s,
         )
@@ -125,12 +137,25 @@ class Daemon:
         self._adopt(config, targets, models, warnings)
         self._notifier.send("READY=1")
 
+    def _check(self, targets: Sequence[TargetConfig], *, moving: bool) -> list[str]:
+        if not targets:
+            return []
+        named = [target.tiers for target in targets if not (moving and target.dry_run)]
+        return checks.require(self._source, self._tiers.findings(named), moving=moving)
+
     def _stop(self) -> None:
+        self._bursts.close()
         self._services.mover.close()
         self._catch_up()
+        self._saved_writes.catch_up(now=True)
         for target in self._targets.values():
             target.save()
-        self._services.journal.note("stopped", "stopped. What is paged out returns as it is used.")
+        reason = "stopped. What is paged out returns as it is used."
+        if any(target.tracker.savings.node_bytes for target in self._targets.values()):
+            reason += (
+                " What is on a slow node stays there: `damond restore` before a stop moves it."
+            )
+        self._services.journal.note("stopped", reason)
 
     def _load(self) -> tuple[Config, list[TargetConfig], Models]:
         config, targets = self._provider.load()
@@ -147,8 +172,7 @@ class Daemon:
         try:
             config, targets, models = self._load()
             # Trouble with the tier holds paging out back. It is no fault of the new file's.
-            taking = bool(targets) and not self._watcher.holding
-            warnings = checks.require(self._source, self._tier, moving=False) if taking else []
+            warnings = [] if self._watcher.holding else self._check(targets, moving=False)
             self._watcher.hold(bool(targets))
         except (DamondError, OSError) as error:
             self._config_problem = f"the new configuration was refused, so the old holds: {error}"
@@ -164,6 +188,7 @@ class Daemon:
         if config.audit != self._config.audit:
             services.journal.audit = LiveAuditLog(config.audit.path, config.audit.max_bytes)
         self._config, self._api.default_model = config, models[config.defaults.model]
+        self._tiers.disk.writes.limit_bytes = config.disk_bytes_per_day
         late = [k for k in _FIXED_AT_START if getattr(config, k) != getattr(self._first_config, k)]
         self._config_problem = f"a restart is needed to change {', '.join(late)}" if late else None
         for warning in warnings:

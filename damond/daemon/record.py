@@ -18,7 +18,6 @@ from damond.kernel import tracepoint
 from damond.kernel.ownership import DamonTakenError
 from damond.targets.provider import TargetProvider
 from damond.targets.scanner import TargetProcesses
-from damond.tiers import choose_tier
 from damond.traces.recording import RecordingWriter
 from damond.traces.text import TextParser
 from damond.traces.ticks import Sizes, Ticker
@@ -90,7 +89,7 @@ def _watched(
     if not targets:
         raise InputError("name what to record: --pid, --unit, --cgroup, --process or -- COMMAND")
     try:
-        checks.require(source, tier := choose_tier(), moving=False)
+        checks.require(source, [])
     except DamonTakenError as error:
         raise DamondError(f"{error}\nOr record what it sees: damond record --listen") from None
     watcher = stack.enter_context(closing(Watcher(source, lambda _, reason: say(reason))))
@@ -108,7 +107,7 @@ def _watched(
                 seen = tick.observation(name, origins_s.setdefault(name, tick.end_s))
                 histories[name].observe(seen)
                 found = watcher.scanner.found.get(name, TargetProcesses())
-                yield name, settings[name], seen, meters[name].read(found, tier, seen.time_s)
+                yield name, settings[name], seen, meters[name].read(found, seen.time_s)
 
     return ticks()
 

@@ -10,7 +10,6 @@ from damond.audit.journal import Journal, say
 from damond.daemon.sizes import SizeMeter
 from damond.memory.savings import Savings
 from damond.targets.scanner import TargetProcesses
-from damond.tiers.tier import Tier
 from damond.traces.recording import RecordingWriter
 from damond_policy.engine import Engine
 from damond_policy.errors import DamondError
@@ -63,7 +62,6 @@ class Recorder:
         engine: Engine,
         observation: Observation,
         found: TargetProcesses,
-        tier: Tier,
         savings: Savings | None,
         *,
         fresh: bool,
@@ -77,7 +75,7 @@ class Recorder:
                 self._writer.begin(*about, None if fresh else engine.state())
                 self._begun[name] = SizeMeter()
             self._writer.configure(*about)
-            sizes = self._begun[name].read(found, tier, observation.time_s, savings)
+            sizes = self._begun[name].read(found, observation.time_s, savings)
             self._writer.write(name, observation, sizes)
 
     def end(self, name: str) -> None:

@@ -6,7 +6,6 @@ from damond.kernel import cgroups
 from damond.kernel.memory import Memory
 from damond.memory import savings
 from damond.targets.scanner import TargetProcesses
-from damond.tiers.tier import Tier
 from damond.traces.ticks import Sizes
 
 EVERY_S = 5.0
@@ -19,13 +18,13 @@ class SizeMeter:
         self._due_s = 0.0
 
     def read(
-        self, found: TargetProcesses, tier: Tier, time_s: float, out: savings.Savings | None = None
+        self, found: TargetProcesses, time_s: float, out: savings.Savings | None = None
     ) -> Sizes | None:
         """None until a reading is due. `out` is what the daemon has measured already."""
         if time_s < self._due_s or not found.objects:
             return None
         self._due_s, memory = time_s + EVERY_S, Memory()
-        out, own = out or savings.measure(found, {}, {}, tier, memory), found.own_cgroups
+        out, own = out or savings.measure(found, {}, {}, memory), found.own_cgroups
         watched_bytes, skipped = found.watched_bytes, found.skipped_bytes
         charged_bytes = int(
             sum(cgroups.number(c, "memory.current", 0) for c in cgroups.topmost(own))

@@ -35,6 +35,13 @@ class PidBindings(pydantic.BaseModel):
     processes: dict[int, str] = {}
 
 
+class DiskWrites(pydantic.BaseModel):
+    """What was written to disk swap, by hours since 1970."""
+
+    version: Literal[1] = 1
+    bytes_by_hour: dict[int, pydantic.NonNegativeInt] = {}
+
+
 class HistoryHeader(pydantic.BaseModel):
     """Whose history a file holds, and the start of its time base."""
 
@@ -79,6 +86,9 @@ class StateFolder:
     def save(self, name: str, document: pydantic.BaseModel) -> str | None:
         """Returns what went wrong, if anything did."""
         return self._write(f"{name}.json", document.model_dump_json().encode())
+
+    def save_soon(self, name: str, document: pydantic.BaseModel) -> None:
+        self._writer.submit(self.save, name, document)
 
     def load[Document: pydantic.BaseModel](self, name: str, kind: type[Document]) -> Document:
         """A saved document, or a blank one if there is none. Raises InputError if it is damaged."""

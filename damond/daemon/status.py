@@ -7,8 +7,9 @@ from contextlib import suppress
 
 import numpy as np
 import psutil
+from msgspec.structs import replace
 
-from damond.api.status import HEAT_BINS, Cost, Heat, ModelHealth, State, TargetStatus
+from damond.api.status import HEAT_BINS, Cost, Heat, ModelHealth, State, TargetStatus, TierStatus
 from damond.daemon.holds import MISSING_TICKS
 from damond.daemon.target import Target
 from damond.memory.savings import Savings
@@ -58,18 +59,43 @@ def _state(target: Target, watching: bool) -> tuple[State, str | None]:
     return "active", why
 
 
+def _tiers(target: Target, savings: Savings) -> list[TierStatus]:
+    ladder, terms, settings = target.tracker.ladder, target.tracker.terms(), target.config.settings
+    placement = target.engine.planner.decider.placement
+    dearness, least_idle_s = placement.dearness(terms), placement.least_idle_s(terms, settings)
+    # What the kernel put in a tier that isn't named counts for the one that is.
+    disk_bytes = savings.far_bytes * ladder.has("disk")
+    if ladder.has("zswap") or ladder.has("zram"):
+        disk_bytes = max(disk_bytes - savings.compressed_bytes, 0)
+    sizes = {"numa": savings.node_bytes, "disk": disk_bytes}
+    return [
+        TierStatus(
+            name=each.name,
+            far_bytes=sizes.get(each.name, savings.far_bytes - disk_bytes),
+            pool_bytes=savings.pool_bytes if ladder.tiers[rung] is ladder.swap else 0,
+            page_cost_s=float(dearness[rung] * settings.page_cost_s),
+            fetch_bytes_per_s=None if math.isinf(speed := each.fetch_bytes_per_s) else speed,
+            least_idle_s=float(max(least_idle_s[rung], each.least_idle_s)),
+            why="; ".join(sorted(set(ladder.closed[rung].values()))) or None,
+        )
+        for rung, each in enumerate(terms)
+    ]
+
+
 def describe(target: Target, watching: bool) -> TargetStatus:
     """A target as of its last tick. `watching` says whether it has cells now."""
     config, tracker, found = target.config, target.tracker, target.found
     state, why = _state(target, watching)
     seen, plan = target.observation, target.plan if watching else None
     heat, savings = Heat(), Savings() if config.dry_run else tracker.savings
-    far_bytes = savings.far_bytes
+    far_bytes, tiers = savings.far_bytes + savings.node_bytes, _tiers(target, savings)
     if seen and plan:
         far = seen.feedback.far_share if seen.feedback else target.engine.planner.simulated_tier.far
         heat = _heat(seen.accesses >= MIN_BURST, plan.p_hot, far)
         if config.dry_run:
             far_bytes = int(far @ seen.own_bytes)
+            sizes = np.bincount(plan.tier, far * seen.own_bytes, len(tiers))
+            tiers = [replace(one, far_bytes=int(n)) for one, n in zip(tiers, sizes, strict=False)]
     return TargetStatus(
         name=config.name,
         state=state,
@@ -80,7 +106,7 @@ def describe(target: Target, watching: bool) -> TargetStatus:
         watched_bytes=found.watched_bytes,
         far_bytes=far_bytes,
         pool_bytes=None if config.dry_run else savings.pool_bytes,
-        saved_bytes=max(savings.far_bytes - savings.pool_bytes, 0),
+        saved_bytes=max(savings.far_bytes + savings.node_bytes - savings.pool_bytes, 0),
         skipped_bytes=found.skipped_bytes + Counter(incompressible=tracker.incompressible_bytes),
         held_bytes=int(plan.held_bytes) if plan else 0,
         hold_s=plan.hold_s if plan else 0.0,
@@ -95,6 +121,9 @@ def describe(target: Target, watching: bool) -> TargetStatus:
         prefetched_bytes_total=tracker.moved_bytes["prefetch"],
         prefetch_hit_bytes_total=tracker.hit_bytes,
         refaulted_bytes_total=tracker.refaulted_bytes,
+        burst_bytes_total=target.bursts.fetched_bytes,
+        slow_read_bytes_total=tracker.slow_read_bytes,
+        tiers=tiers,
         model=ModelHealth(name=str(config.model or "embedded"), **vars(target.engine.health)),
         heat=heat,
     )

@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from damond.access.watcher import Tick
 from damond.audit.journal import Journal
 from damond.config.schema import TargetConfig
+from damond.daemon.bursts import Bursts
 from damond.daemon.controls import Controls
 from damond.daemon.holds import Holds
 from damond.daemon.recorder import Recorder
@@ -14,11 +17,14 @@ from damond.daemon.saved_history import SavedHistory
 from damond.daemon.state import StateFolder
 from damond.kernel.memory import Memory
 from damond.kernel.stalls import SwapinDelays
+from damond.memory.bursts import Watch
 from damond.memory.mover import Mover
 from damond.memory.objects import MemoryObject
 from damond.memory.process_counters import StallMeter
 from damond.memory.tracker import MemoryTracker
 from damond.targets.scanner import TargetProcesses
+from damond.tiers.host import HostTiers
+from damond.tiers.ladder import Ladder
 from damond_policy.decide.reasons import explain, explain_step
 from damond_policy.engine import Engine
 from damond_policy.observation import Observation
@@ -38,6 +44,7 @@ class Services:
     folder: StateFolder
     recorder: Recorder
     mover: Mover
+    tiers: HostTiers
     delays: SwapinDelays
     sample_s: float
 
@@ -49,9 +56,11 @@ class Target:
         self.name, self.services = config.name, services
         self.engine = Engine(model, config.settings)
         self.holds = Holds(self.name, services.controls, services.journal)
+        ladder = Ladder.of(services.tiers, config.tiers, TargetProcesses(), Memory(), node=False)
         self.tracker = MemoryTracker(
-            services.mover, services.delays, services.sample_s, self.holds.reason
+            services.mover, services.delays, services.sample_s, self.holds.reason, ladder
         )
+        self.bursts = Bursts(self.name, services.journal, self.holds.reason)
         self.restorer = Restorer(self.name, services.controls, self.tracker, self.holds)
         self.history = SavedHistory(self.name, services.folder, services.journal, self.engine)
         self.stalls = StallMeter()
@@ -77,14 +86,22 @@ class Target:
             if outcome.move != "mark":
                 self.services.journal.audit.event("outcome", target=self.name, **vars(outcome))
             self.restorer.take(outcome, self.found)
+        if self.plan and self.bursts.log(self.plan.time_s):
+            self.tracker.note_burst(self.plan.time_s)
 
     def observe(self, tick: Tick, found: TargetProcesses, memory: Memory) -> Observation | None:
         """What this tick shows of the target; None if it wasn't seen."""
-        self.found, seen = found, None
+        self.found, seen, tracker = found, None, self.tracker
+        # A dry run shows what would happen if the tiers were there.
+        placed = TargetProcesses() if self.config.dry_run else found
+        had_node = tracker.ladder.node is not None
+        tracker.ladder = Ladder.of(
+            self.services.tiers, self.config.tiers, placed, memory, node=had_node
+        )
         if self.name in tick.counts and found.among(tick.watched[self.name].objects):
             seen = self.observation = self._see(tick, memory)
         if not self.config.dry_run:
-            self.tracker.measure_savings(found, memory, just_read=seen is not None)
+            tracker.measure_savings(found, memory, just_read=seen is not None)
         return seen
 
     def _see(self, tick: Tick, memory: Memory) -> Observation:
@@ -95,16 +112,19 @@ class Target:
                 self.engine = Engine(self.engine.model, self.engine.settings)
         self.tracker.lay_over(tick.watched[self.name], self.found)
         seen = tick.observation(self.name, self.history.origin_s or tick.end_s)
+        seen = replace(seen, tiers=self.tracker.terms())
         if self.config.dry_run:
             return seen
         tracker, share = self.tracker, len(seen.cells) / sum(map(len, tick.counts.values()))
         probes = int(PROBES_PER_TICK * share) + 1
-        accesses, feedback = tracker.measure(seen.accesses, tick.end_s, memory, probes)
+        accesses, feedback = tracker.measure(
+            seen.accesses, tick.end_s, memory, probes, self.config.settings
+        )
         nominal_s = self.config.settings.refault_cost_s(1)
         stall_s = self.stalls.add(
             feedback.stall_s, tracker.refaulted_bytes, nominal_s, tick.covered_s
         )
-        reasons, watched = tracker.hold_reasons(memory), tracker.watched_spaces
+        reasons, watched = tracker.hold_reasons(), tracker.watched_spaces
         self.holds.update({s: why for s, why in reasons.items() if s in watched}, watched)
         allowed = not self.holds.paused and tracker.outside(self.holds.by_space)
         reclaim = tracker.reclaimable(reasons | self.holds.by_space, feedback)
@@ -115,7 +135,7 @@ class Target:
     def decide(self, observation: Observation) -> Plan:
         """The recording gets exactly what the engine does, so that replay decides the same."""
         savings = None if self.config.dry_run else self.tracker.savings
-        sizes = self.found, self.services.mover.tier, savings
+        sizes = self.found, savings
         self.services.recorder.write(self.name, self.engine, observation, *sizes, fresh=self._fresh)
         self.plan, self._fresh = self.engine.step(observation), False
         self.holds.missing_ticks = self.engine.planner.blind
@@ -135,15 +155,28 @@ class Target:
         """Queue a plan's moves. Bringing memory back does no harm, so it needs no record."""
         if self.config.dry_run or self.holds.paused:
             return
-        self.tracker.submit("prefetch", plan.prefetch, plan.time_s)
+        self.tracker.carry_out("prefetch", plan.prefetch, plan)
+        if len(used := np.setdiff1d(self.tracker.to_promote, plan.prefetch)):
+            reason = "promoted from the slow node: it is in use, and that wasn't foreseen"
+            self.bursts.note("promote", plan.cells.take(used), reason, plan.time_s)
+            self.tracker.submit("promote", used, plan.time_s)
         self.tracker.submit("refresh", plan.refresh, plan.time_s)
         self.tracker.remap_stranded(self.holds.by_space, plan.time_s)
         if on_record:
-            self.tracker.submit("pageout", plan.pageout, plan.time_s)
+            self.tracker.carry_out("pageout", plan.pageout, plan)
+            self.tracker.carry_out("sink", plan.sink, plan)
             if plan.time_s >= self.config.settings.warmup_s:
                 self.tracker.mark_shared(self.holds.by_space, plan.time_s)
         if plan.step:
             self._ask_kernel(plan.step, plan.time_s)
+
+    def burst_watch(self) -> Watch | None:
+        """What it takes to react to a burst from disk, until the next tick."""
+        seen, plan = self.observation, self.plan
+        if not (seen and seen.feedback and plan and self.tracker.ladder.has("disk")):
+            return None
+        objects = self.found.among(self._objects)
+        return self.bursts.watch(self.engine, seen.feedback, objects, self.found.tracked)
 
     def _ask_kernel(self, step: Step, time_s: float) -> None:
         for request in self.tracker.ask_kernel(step, time_s, file_cache=self.config.file_cache):

@@ -42,6 +42,17 @@ def setting(path: str | Path) -> str | None:
         return None
 
 
+def numbers(path: str | Path) -> frozenset[int]:
+    """The members of a file's list of CPUs or nodes."""
+    return listed(setting(path) or "")
+
+
+def listed(text: str) -> frozenset[int]:
+    """The members of a list such as "0-2,5"."""
+    spans = re.findall(r"(\d+)(?:-(\d+))?", text)
+    return frozenset(n for first, last in spans for n in range(int(first), int(last or first) + 1))
+
+
 def counter(text: bytes, name: bytes) -> int:
     """One of `counters`, and not the first, in the file's own unit. 0 if it is missing."""
     return int(text.partition(b"\n" + name)[2].partition(b"\n")[0].removesuffix(b"kB") or 0)

@@ -1,9 +1,10 @@
 """How much room the host and the cgroups have for memory that comes back."""
 
 import math
+from functools import cached_property
 from pathlib import Path
 
-from damond.kernel import cgroups, files
+from damond.kernel import cgroups, files, swap
 
 # The margin below a limit: a share of it, within bounds.
 MARGIN_SHARE = 0.05
@@ -21,6 +22,10 @@ class Memory:
         self.host = files.counters(files.read("/proc/meminfo"))
         self._headroom: dict[Path, tuple[float, float] | None] = {}
         self._numbers: dict[tuple[Path, str], float] = {}
+
+    @cached_property
+    def areas(self) -> list[swap.Area]:
+        return swap.areas()
 
     def rooms(self, cgroup: Path, margins: float = 1.0) -> dict[Path | None, float]:
         """How much a cgroup can grow under each limit above it. The host's is under None."""

@@ -60,9 +60,20 @@ def reclaim(cgroup: Path, size_bytes: int, *, page_cache: bool = False) -> bool:
     return True
 
 
-def decompress(process: Process, pages: Ints) -> None:
-    """Bring swapped pages into memory but leave them unmapped, a minor fault away."""
-    _advise(process, ranges.from_pages(pages), mmap.MADV_WILLNEED)
+def reclaim_refusal(cgroup: Path) -> str | None:
+    """A request for nothing shows whether one would be taken."""
+    try:
+        reclaim(cgroup, 0)
+    except OSError as error:
+        if error.errno in (errno.EINVAL, errno.ENOENT):
+            return "it takes Linux 6.11 or later"
+        return f"{cgroup}/memory.reclaim can't be written: {error.strerror}"
+    return None
+
+
+def read_ahead(process: Process, spans: Ints) -> None:
+    """Start swapped pages on their way into memory. They stay unmapped, a minor fault away."""
+    _advise(process, spans, mmap.MADV_WILLNEED)
 
 
 def touch(process: Process, pages: Ints) -> Ints:

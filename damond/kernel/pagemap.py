@@ -17,6 +17,8 @@ Flags = NDArray[np.uint8]
 
 # The top byte of an entry (Documentation/admin-guide/mm/pagemap.rst).
 PRESENT, SWAPPED, FILE, GUARD, USERFAULT, EXCLUSIVE = 0x80, 0x40, 0x20, 0x04, 0x02, 0x01
+SLOW = 0x10
+"""Ours, in a bit that the kernel leaves at zero: the page is on a slow NUMA node."""
 
 _PAGEMAP_SCAN = 0xC0606610
 _IS_PRESENT, _IS_SWAPPED, _IS_ZERO_PAGE = 1 << 3, 1 << 4, 1 << 5
@@ -55,6 +57,10 @@ def movable(flags: Flags) -> Bools:
 def swapped(flags: Flags) -> Bools:
     """In swap or the swap cache. Guard pages would look the same."""
     return _have(flags, SWAPPED, without=FILE | GUARD)
+
+
+def slow(flags: Flags) -> Bools:
+    return _have(flags, SLOW, without=0)
 
 
 def populated(process: Process, start: int, end: int) -> Iterator[Ints]:

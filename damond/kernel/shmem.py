@@ -117,6 +117,10 @@ class File:
                 pending += [(first, first + size // 2), (first + size // 2, stop)]
         return flags
 
+    def read_ahead(self, spans: Ints) -> None:
+        for start, end in spans.tolist():
+            self._advise(np.arange(start, end, PAGE_BYTES), mmap.MADV_WILLNEED)
+
     def _advise(self, pages: Ints, advice: int) -> None:
         for start, end in ranges.from_pages(pages[pages < self.size_bytes]).tolist():
             where = ctypes.c_void_p(self._address + start), ctypes.c_size_t(end - start)

@@ -1,11 +1,21 @@
-"""How long a process has waited for its pages to come out of zswap."""
+"""How long a process has waited for its pages to come back."""
 
 import errno
 from contextlib import suppress
+from typing import NamedTuple
 
 from pyroute2.netlink import NLM_F_REQUEST
 from pyroute2.netlink.exceptions import NetlinkError
 from pyroute2.netlink.taskstats import TASKSTATS_CMD_GET, TaskStats, tcmd
+
+
+class Waits(NamedTuple):
+    """Running totals. A wait for a swap disk counts as I/O, like one for a file."""
+
+    swapin_s: float = 0.0
+    swapins: int = 0
+    io_s: float = 0.0
+    ios: int = 0
 
 
 class SwapinDelays:
@@ -18,10 +28,10 @@ class SwapinDelays:
             socket.bind()
             self._socket = socket
 
-    def total_s(self, pid: int) -> float:
+    def read(self, pid: int) -> Waits:
         """The sum over a process's threads. `get_pid_stat` would cover one thread only."""
         if self._socket is None:
-            return 0.0
+            return Waits()
         request = tcmd()
         request["cmd"], request["version"] = TASKSTATS_CMD_GET, 1
         request["attrs"].append(["TASKSTATS_CMD_ATTR_TGID", pid])
@@ -29,10 +39,11 @@ class SwapinDelays:
             (answer,) = self._socket.nlm_request(request, self._socket.prid, NLM_F_REQUEST)
         except NetlinkError as error:
             if error.code in (errno.ESRCH, errno.EPERM):
-                return 0.0
+                return Waits()
             raise
         stats = answer.get_nested("TASKSTATS_TYPE_AGGR_TGID", "TASKSTATS_TYPE_STATS")
-        return float(stats["swapin_delay_total"]) / 1e9
+        swapin_s, io_s = stats["swapin_delay_total"] / 1e9, stats["blkio_delay_total"] / 1e9
+        return Waits(swapin_s, stats["swapin_count"], io_s, stats["blkio_count"])
 
     def close(self) -> None:
         if self._socket is not None:

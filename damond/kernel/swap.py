@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import psutil
 
@@ -22,13 +22,54 @@ class SwapUse:
 
     out_bytes: int
     """Pages whose only copy is in zswap or on a swap device."""
+    compressed_bytes: int
+    """Those of them that are in zswap or zram,"""
     pool_bytes: int
-    """What they take in the zswap pool."""
+    """and the RAM that they take there."""
     stranded_bytes: int
     """Pages in the swap cache that nobody maps. They look swapped, yet still take RAM."""
 
 
-def swap_use(cgroup: Path, host: dict[str, int]) -> SwapUse:
+class Area(NamedTuple):
+    """A line of /proc/swaps."""
+
+    path: str
+    is_file: bool
+    size_bytes: int
+    used_bytes: int
+    priority: int
+
+    @property
+    def is_zram(self) -> bool:
+        return not self.is_file and Path(self.path).name.startswith("zram")
+
+
+class ZramUse(NamedTuple):
+    """The start of a device's mm_stat."""
+
+    stored_bytes: int
+    compressed_bytes: int
+    ram_bytes: int
+    limit_bytes: int
+
+
+def areas() -> list[Area]:
+    """In the order in which the kernel fills them."""
+    rows = [line.split() for line in (files.setting("/proc/swaps") or "").splitlines()[1:]]
+    found = [
+        Area(path, kind == "file", int(size) << 10, int(used) << 10, int(priority))
+        for path, kind, size, used, priority in rows
+    ]
+    return sorted(found, key=lambda area: -area.priority)
+
+
+def zram_uses(listed: list[Area]) -> list[ZramUse]:
+    names = [Path(area.path).name for area in listed if area.is_zram]
+    texts = [files.setting(_BLOCK_DEVICES / name / "mm_stat") for name in names]
+    return [ZramUse(*map(int, text.split()[:4])) for text in texts if text]
+
+
+def swap_use(cgroup: Path, host: dict[str, int], zrams: list[ZramUse]) -> SwapUse:
     """Of a cgroup that has the memory controller, or else of the host, whose meminfo is given.
 
     A page that came back keeps its swap slot for as long as it is in the swap cache.
@@ -38,14 +79,22 @@ def swap_use(cgroup: Path, host: dict[str, int]) -> SwapUse:
         slot_bytes, cached_bytes = host["SwapTotal"] - host["SwapFree"], host["SwapCached"]
         listed_bytes = host["Active(anon)"] + host["Inactive(anon)"] + host["Unevictable"]
         mapped_bytes, pool_bytes = host["AnonPages"] + host["Shmem"], host.get("Zswap", 0)
+        zswapped_bytes = host.get("Zswapped", 0)
     elif slot_bytes and (stat := cgroups.memory_stat(cgroup)):
         cached_bytes, mapped_bytes = stat["swapcached"], stat["anon"] + stat["shmem"]
         listed_bytes = stat["active_anon"] + stat["inactive_anon"] + stat["unevictable"]
         pool_bytes = int(stat.get("zswap", 0) * _pool_overhead(time.monotonic() // _OVERHEAD_AGE_S))
+        zswapped_bytes = stat.get("zswapped", 0)
     else:
-        return SwapUse(0, 0, 0)
+        return SwapUse(0, 0, 0, 0)
+    out_bytes, compressed_bytes = max(slot_bytes - cached_bytes, 0), zswapped_bytes
+    # zram doesn't know whose pages it has, so each is taken to need the average.
+    if stored_bytes := sum(each.stored_bytes for each in zrams):
+        zram_bytes = min(max(slot_bytes - zswapped_bytes, 0), stored_bytes)
+        compressed_bytes += zram_bytes
+        pool_bytes += zram_bytes * sum(each.ram_bytes for each in zrams) // stored_bytes
     stranded_bytes = min(max(listed_bytes - mapped_bytes, 0), cached_bytes)
-    return SwapUse(max(slot_bytes - cached_bytes, 0), pool_bytes, stranded_bytes)
+    return SwapUse(out_bytes, min(compressed_bytes, out_bytes), pool_bytes, stranded_bytes)
 
 
 @lru_cache(maxsize=1)
@@ -61,7 +110,8 @@ def _pool_overhead(_period: float) -> float:
 class SwapTotals:
     """The host's running totals. Unlike a cgroup's, they show each page at once."""
 
-    disk_bytes: int
+    device_bytes: int
+    """Written to a disk or to zram."""
     zswap_bytes: int
     """With pages of zeros, which need no store at all."""
     in_bytes: int
@@ -78,25 +128,17 @@ class SwapTotals:
         return cls(total(b"pswpout"), total(b"zswpout") + total(b"swpout_zero"), in_bytes)
 
 
-def pool_bytes() -> int:
-    return files.counter(files.read("/proc/meminfo"), b"Zswap:") << 10
-
-
 def unencrypted_areas() -> list[str]:
     """The swap devices and files whose content would be on a disk in the clear."""
-    return [path for path, kind in _areas() if not _keeps_secret(_device(path, kind == "file"))]
+    return [area.path for area in areas() if not _keeps_secret(_device(area.path, area.is_file))]
 
 
 def takes_whole_huge_pages() -> bool:
     """Whether reclaim may swap a huge page without splitting it: only to a device, not a disc."""
-    devices = [_device(path, is_file=False).resolve() for path, kind in _areas() if kind != "file"]
+    devices = [_device(one.path, is_file=False).resolve() for one in areas() if not one.is_file]
     # A partition's queue is its disk's.
     queues = [folder / "queue/rotational" for one in devices for folder in (one, one.parent)]
     return "0" in map(files.setting, queues)
-
-
-def _areas() -> list[list[str]]:
-    return [line.split()[:2] for line in (files.setting("/proc/swaps") or "").splitlines()[1:]]
 
 
 def _device(path: str, is_file: bool) -> Path:

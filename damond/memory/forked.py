@@ -108,9 +108,12 @@ class ForkedMemory:
         """Only into the swap cache: a page that a second process mapped could not leave again."""
         wanted = np.union1d(pages, witnesses)
         for process, flags in self._each(ranges.from_pages(wanted)):
-            moves.decompress(process, wanted[pagemap.swapped(flags)])
+            moves.read_ahead(process, ranges.from_pages(wanted[pagemap.swapped(flags)]))
         for block in np.unique(wanted // MIN_CELL_BYTES).tolist():
             self.fetched[block] = _of_block(witnesses, block)
+
+    def begin_fetch(self, spans: Ints) -> None:
+        self.members[0].begin_fetch(spans)
 
     def touch(self, pages: Ints) -> None:
         """Through a process that maps them already."""

@@ -21,18 +21,18 @@ from damond.memory.orders import (
     Move,
     Request,
 )
-from damond.tiers.tier import Tier
 from damond.units import format_size
+from damond_policy.cells.ranges import union
 
 # Where ticks take all the time, pageouts still go on at this pace.
 MAX_WAIT_S = 0.5
+_URGENT = URGENCY[:2]
 
 
 class Mover:
     """Works through moves, the most urgent first, and appends each to its `done`."""
 
-    def __init__(self, tier: Tier) -> None:
-        self.tier = tier
+    def __init__(self) -> None:
         self.failure: BaseException | None = None
         self._queue = queue.PriorityQueue[tuple[int, int, Move | Request | None]]()
         self._order = itertools.count()
@@ -44,7 +44,7 @@ class Mover:
 
     def submit(self, move: Move | Request, behind: Kind | None = None) -> None:
         self._queue.put((URGENCY.index(behind or move.kind), next(self._order), move))
-        if (behind or move.kind) == "prefetch":
+        if (behind or move.kind) in _URGENT:
             self._may_page_out.set()  # It may be behind a pageout that is waiting.
 
     @contextmanager
@@ -77,7 +77,7 @@ class Mover:
             self._reclaim(move)
         else:
             self._attempt(move)
-        if move.error == NO_ROOM and urgency == 0 and not move.moved_bytes:
+        if move.error == NO_ROOM and urgency < len(_URGENT) and not move.moved_bytes:
             self.submit(move, behind="pageout")  # Those may make the room.
         elif isinstance(move, Request) and move.left_bytes and not move.error:
             self.submit(move)
@@ -89,7 +89,7 @@ class Mover:
         """In the midst of paging out: to a tick, and to the prefetches that have been queued."""
         self._may_page_out.wait(MAX_WAIT_S)
         # No other thread takes from the queue, so what is first stays until we do.
-        while any(urgency == 0 for urgency, *_ in self._queue.queue[:1]):
+        while any(urgency < len(_URGENT) for urgency, *_ in self._queue.queue[:1]):
             self._take_next()
 
     def _hold_reason(self, move: Move | Request) -> str | None:
@@ -103,7 +103,7 @@ class Mover:
         request.left_bytes -= size_bytes
         try:
             held = self._hold_reason(request)
-            request.error = held or steps.ask_kernel(self.tier, request, size_bytes)
+            request.error = held or steps.ask_kernel(request, size_bytes)
         except OSError as error:
             request.error = error.strerror
 
@@ -129,17 +129,19 @@ class Mover:
             spans = ranges.intersection(spans, owner.survey.extents)
         elif not len(spans):
             spans = owner.far_ranges()
+            if move.ladder.node:
+                spans = np.column_stack(union(*np.concatenate([spans, owner.survey.extents]).T))
         for step in steps.split(spans):
             move.error = self._hold_reason(move)
             if move.error:
                 break
             if move.before is None:
-                move.before = move.probes.read(owner, move.avoid)
-            steps.BY_KIND[move.kind](self.tier, move, step)
+                move.before = move.probes.read(move.ladder, owner, move.avoid)
+            steps.BY_KIND[move.kind](move, step)
             if move.error:
                 break
         if move.before is not None:
             avoid = np.append(move.avoid, np.array(move.incompressible, np.int64))
-            move.after = move.probes.read(owner, avoid)
+            move.after = move.probes.read(move.ladder, owner, avoid)
         if not (len(move.cells) or move.error) and (left := owner.far_bytes()):
             move.error = f"{format_size(left)} of {spaces.name(owner.space)} is still in swap"

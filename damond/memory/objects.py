@@ -139,6 +139,9 @@ class MemoryObject(Protocol):
     def page_out(self, pages: Ints) -> None:
         """Ask the kernel to reclaim these. Only `page_flags` tells which of them left."""
 
+    def begin_fetch(self, spans: Ints) -> None:
+        """Ask for the swapped pages of these ranges, in their order, and don't wait for them."""
+
     def bring_back(self, pages: Ints, witnesses: Ints) -> None:
         """The witnesses must go on reading as swapped until the target uses them."""
 

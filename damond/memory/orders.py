@@ -9,16 +9,30 @@ from typing import Literal, get_args
 from damond.kernel.pagemap import Flags
 from damond.memory.objects import MemoryObject
 from damond.memory.probes import Probes
+from damond.tiers.ladder import Ladder
+from damond.tiers.swapped import SwapTier
 from damond_policy.arrays import Ints
 from damond_policy.cells import Cells
 
-Kind = Literal["prefetch", "refresh", "remap", "mark", "pageout", "reclaim", "uncache", "restore"]
+Kind = Literal[
+    "prefetch",
+    "promote",
+    "refresh",
+    "remap",
+    "mark",
+    "pageout",
+    "sink",
+    "reclaim",
+    "uncache",
+    "restore",
+]
+"""`promote` does for a slow node what a fault does for swap. `sink` goes on to a slower tier."""
 Asking = Literal["reclaim", "uncache"]
 """The kinds that ask the kernel to choose: swappable pages, or page cache."""
 HoldReason = Callable[[Kind], str | None]
 """Asked before each step: why the move may not go on, if anything."""
 URGENCY: tuple[Kind, ...] = get_args(Kind)
-OUTWARD: tuple[Kind, ...] = ("mark", "pageout", "reclaim", "uncache")
+OUTWARD: tuple[Kind, ...] = ("mark", "pageout", "sink", "reclaim", "uncache")
 # The most that is moved between two looks at the room left, and at what else is waiting.
 STEP_BYTES = 4 << 20
 NO_ROOM = "there is no room below the memory limit"
@@ -45,6 +59,9 @@ class Move:
     done: deque[Move | Request]
     time_s: float
     """When it was decided."""
+    ladder: Ladder
+    rung: int = 0
+    """The tier that it goes to, or comes from."""
     give_way: Callable[[], object] = lambda: None
     """Lets a tick, and prefetches, go first."""
     before: Flags | None = None
@@ -52,6 +69,8 @@ class Move:
     began_s: float = 0.0
     ended_s: float = 0.0
     moved_bytes: int = 0
+    touched: bool = False
+    """Whether it read pages, which the access source may have seen."""
     error: str | None = None
     incompressible: list[int] = field(default_factory=list)
 
@@ -66,6 +85,7 @@ class Request:
     hold_reason: HoldReason
     done: deque[Move | Request]
     time_s: float
+    tier: SwapTier
     moved_bytes: int = 0
     astray_bytes: int = 0
     dropped_bytes: int = 0

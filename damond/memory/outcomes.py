@@ -20,43 +20,59 @@ class Outcome:
     asked_bytes: int = 0
     moved_bytes: int = 0
     error: str | None = None
+    tier: str | None = None
+    """That the moves went to or came from, as planned."""
+
+
+@dataclass
+class _Open:
+    outcome: Outcome
+    begun_s: float
+    pending: int = 0
+
+
+def _key(move: Move | Request) -> tuple[float, Kind, str | None]:
+    if isinstance(move, Request):
+        return move.time_s, move.kind, move.tier.name if move.kind == "reclaim" else None
+    planned = move.kind in ("pageout", "sink", "prefetch")
+    return move.time_s, move.kind, move.ladder.tiers[move.rung].name if planned else None
 
 
 class Outcomes:
     def __init__(self) -> None:
         self.moved_bytes = Counter[Kind]()
         """In all."""
-        self._byte_s = 0.0
-        self._begun_s: dict[tuple[float, Kind], float] = {}
-        self._open: dict[tuple[float, Kind], Outcome] = {}
-        self._pending = Counter[tuple[float, Kind]]()
+        self._byte_s: dict[str | None, float] = {}
+        self._open: dict[tuple[float, Kind, str | None], _Open] = {}
 
-    @property
-    def fetch_bytes_per_s(self) -> float:
+    def fetch_bytes_per_s(self, tier: str) -> float:
         """From the queueing of a tick's prefetches to the arrival of the last."""
-        return 1 / self._byte_s if self._byte_s else math.inf
+        return 1 / byte_s if (byte_s := self._byte_s.get(tier)) else math.inf
 
     def awaits(self, *kinds: Kind) -> bool:
         """Whether a move of these kinds, or else of any, is yet to end."""
-        return any(kind in kinds or not kinds for _, kind in self._open)
+        return any(kind in kinds or not kinds for _, kind, _ in self._open)
 
     def begin(self, move: Move | Request, asked_bytes: int) -> None:
-        key = move.time_s, move.kind
-        self._open.setdefault(key, Outcome(*key)).asked_bytes += asked_bytes
-        self._pending[key] += 1
-        self._begun_s.setdefault(key, time.monotonic())
+        time_s, kind, tier = key = _key(move)
+        found = self._open.setdefault(
+            key, _Open(Outcome(time_s, kind, tier=tier), time.monotonic())
+        )
+        found.outcome.asked_bytes += asked_bytes
+        found.pending += 1
 
     def end(self, move: Move | Request) -> Outcome | None:
         """Returns the outcome if this completes it."""
-        outcome = self._open[key := (move.time_s, move.kind)]
+        found = self._open[key := _key(move)]
+        outcome = found.outcome
         self.moved_bytes[move.kind] += move.moved_bytes
         outcome.moved_bytes += move.moved_bytes
         outcome.error = outcome.error or move.error
-        self._pending -= Counter([key])
-        if key in self._pending:
+        found.pending -= 1
+        if found.pending:
             return None
-        begun_s, size_bytes = self._begun_s.pop(key), outcome.moved_bytes
-        if isinstance(move, Move) and move.kind == "prefetch" and size_bytes > STEP_BYTES:
-            off_s = move.ended_s - begun_s - size_bytes * self._byte_s
-            self._byte_s += off_s / (size_bytes + _SPEED_BYTES)
-        return self._open.pop(key)
+        if isinstance(move, Move) and move.kind == "prefetch" and outcome.moved_bytes > STEP_BYTES:
+            byte_s = self._byte_s.get(outcome.tier, 0.0)
+            off_s = move.ended_s - found.begun_s - outcome.moved_bytes * byte_s
+            self._byte_s[outcome.tier] = byte_s + off_s / (outcome.moved_bytes + _SPEED_BYTES)
+        return self._open.pop(key).outcome

@@ -19,6 +19,8 @@ class PageStates(CellArrays):
         self.pinned = np.zeros(count, np.int16)
         """The other resident ones, such as those that several processes map."""
         self.far = np.zeros(count, np.int16)
+        self.slow = np.zeros(count, np.int16)
+        """On a slow node, and so in none of the counts above."""
         self.witness = np.zeros(count, np.int16)
         """One more than its column; 0 for none."""
         self.probed_s = np.zeros(count)

@@ -54,8 +54,12 @@ class PrivateMemory:
     def bring_back(self, pages: Ints, witnesses: Ints) -> None:
         # Debian's 7.3 lets only a debugger read a page that its owner may not.
         unmapped = np.sort(np.append(witnesses, moves.touch(self.process, pages)))
-        if len(unmapped) and not self.process.main_thread_exited():
-            moves.decompress(self.process, unmapped)
+        if len(unmapped):
+            self.begin_fetch(ranges.from_pages(unmapped))
+
+    def begin_fetch(self, spans: Ints) -> None:
+        if not self.process.main_thread_exited():
+            moves.read_ahead(self.process, spans)
 
     def touch(self, pages: Ints) -> None:
         moves.touch(self.process, pages)

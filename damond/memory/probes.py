@@ -8,6 +8,7 @@ import numpy as np
 from damond.kernel.files import PAGE_BYTES
 from damond.kernel.pagemap import EXCLUSIVE, Flags
 from damond.memory.objects import MemoryObject
+from damond.tiers.ladder import Ladder
 from damond.tiers.tier import BLOCK_BYTES
 from damond_policy.arrays import Bools, Ints
 from damond_policy.cells import Cells
@@ -36,11 +37,11 @@ class Probes:
     def take(self, index: Ints) -> Self:
         return type(self)(self.start[index], self.pages[index])
 
-    def read(self, owner: MemoryObject, avoid: Ints) -> Flags:
+    def read(self, ladder: Ladder, owner: MemoryObject, avoid: Ints) -> Flags:
         """The flags of cells of one object. Pages of the blocks to `avoid` can't move."""
         real = self.pages > 0
         spans = np.column_stack([self.start[real], (self.start + self.pages * PAGE_BYTES)[real]])
-        found = owner.page_flags(spans)
+        found = ladder.page_flags(owner, spans)
         if len(found) < len(self.start) * PROBE_PAGES:
             padded = np.zeros((*self.pages.shape, STRIPE_PAGES), np.uint8)
             padded[np.arange(STRIPE_PAGES) < self.pages[..., None]] = found

@@ -1,12 +1,13 @@
 """Per-process counters: how long a target stalled, and whose pages may have moved."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from damond.kernel import cgroups
+from damond.kernel.files import PAGE_BYTES
 from damond.kernel.process import Activity, Process, Usage
-from damond.kernel.stalls import SwapinDelays
+from damond.kernel.stalls import SwapinDelays, Waits
 
 # A child that took less CPU than this has read no memory to speak of.
 MIN_CHILD_CPU_S = 0.02
@@ -19,7 +20,7 @@ class CounterReading:
 
     activity: Activity
     usage: Usage
-    delay_s: float
+    waits: Waits
     children: frozenset[int]
     faulted: bool = False
     swapped_in: bool = False
@@ -41,8 +42,13 @@ class ProcessCounters:
         self._delays = delays
         self._pressure_s: dict[Path, float] = {}
 
-    def read(self, processes: Iterable[Process], own_cgroups: Iterable[Path]) -> float:
-        """Read every process. Returns the time that the target stalled since the last call."""
+    def read(
+        self, processes: Iterable[Process], own_cgroups: Iterable[Path], disk_fault_s: float
+    ) -> float:
+        """Read every process. Returns the time that the target stalled since the last call.
+
+        `disk_fault_s` is the nominal wait for a page from disk, or 0 if none are sent there.
+        """
         readings, delay_s = {}, 0.0
         children = {pid for reading in self.readings.values() for pid in reading.children}
         for process in processes:
@@ -52,23 +58,23 @@ class ProcessCounters:
             except ProcessLookupError:
                 continue
             if old:
-                delay_s += max(0.0, new.delay_s - old.delay_s)
+                delay_s += _stall_s(old, new, disk_fault_s)
             elif process.pid in children:
-                delay_s += new.delay_s
+                delay_s += _stall_s(replace(new, waits=Waits()), new, disk_fault_s)
         self.readings = readings
-        # PSI alone counts a wait for a disk, but only for pages that the kernel thought in use.
+        # PSI counts reclaim too, but a swap-in only of a page that the kernel thought in use.
         return max(delay_s, self._pressure(set(own_cgroups)))
 
     def _read(self, process: Process, old: CounterReading | None) -> CounterReading:
         process.require_alive()
         activity = process.activity()
         if old is None:
-            delay_s = self._delays.total_s(process.pid)
-            return CounterReading(activity, process.usage(), delay_s, process.children())
+            waits = self._delays.read(process.pid)
+            return CounterReading(activity, process.usage(), waits, process.children())
         if activity == old.activity:
-            return CounterReading(activity, old.usage, old.delay_s, old.children)
+            return CounterReading(activity, old.usage, old.waits, old.children)
         usage, waited = process.usage(), activity.major_faults != old.activity.major_faults
-        delay_s = self._delays.total_s(process.pid) if waited else old.delay_s
+        waits = self._delays.read(process.pid) if waited else old.waits
         growth_bytes = usage.swapped_bytes - old.usage.swapped_bytes
         children = process.children()
         ended = activity.children_cpu_s - old.activity.children_cpu_s >= MIN_CHILD_CPU_S
@@ -77,7 +83,7 @@ class ProcessCounters:
         return CounterReading(
             activity,
             usage,
-            delay_s,
+            waits,
             children,
             faulted=True,
             swapped_in=waited or growth_bytes < 0,
@@ -91,6 +97,19 @@ class ProcessCounters:
         topmost = cgroups.topmost(groups)
         old, self._pressure_s = self._pressure_s, {c: cgroups.stalled_s(c) for c in topmost}
         return sum(max(0.0, total - old.get(c, total)) for c, total in self._pressure_s.items())
+
+
+def _stall_s(old: CounterReading, new: CounterReading, disk_fault_s: float) -> float:
+    swapin_s, swapins, io_s, ios = (
+        max(b - a, 0) for a, b in zip(old.waits, new.waits, strict=True)
+    )
+    if not disk_fault_s:
+        return swapin_s
+    if swapins:
+        # The kernel doesn't say which waits were for swap, so each swap-in is taken for one.
+        return swapin_s + io_s * min(swapins / max(ios, 1), 1)
+    pages = (old.usage.swapped_bytes - new.usage.swapped_bytes) // PAGE_BYTES
+    return max(min(new.activity.major_faults - old.activity.major_faults, pages), 0) * disk_fault_s
 
 
 class StallMeter:

@@ -1,6 +1,5 @@
 """Where the kernel's reclaim may serve a target. It takes from a whole cgroup."""
 
-import errno
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -11,7 +10,7 @@ from damond.kernel import cgroups, moves
 from damond.memory.incompressible import FIRST_RETRY_S
 from damond.memory.orders import ASTRAY, NOTHING_IDLE, Asking, Request
 from damond.targets.scanner import TargetProcesses
-from damond.tiers.tier import Tier
+from damond.tiers.swapped import SwapTier
 from damond_policy.decide.ageing import STEP_EVERY_S
 from damond_policy.plan import Step
 
@@ -37,22 +36,25 @@ class _Record:
 class KernelReclaim:
     """One target's. Only the loop's thread uses it."""
 
-    def __init__(self, tier: Tier) -> None:
+    def __init__(self) -> None:
         self.usable: dict[Path, Counter[str]] = {}
         """The cgroups that may be asked, each with its memory.stat."""
         self.hold_reasons: list[str] = []
         """Why the others may not."""
-        self._tier, self._records, self._due_s = tier, dict[Path, _Record](), 0.0
+        self._records, self._due_s = dict[Path, _Record](), 0.0
 
     def review(
         self,
+        tier: SwapTier | None,
         found: TargetProcesses,
         holds: Mapping[int, str],
         shared_bytes: Mapping[int, float],
         incompressible_bytes: int,
     ) -> None:
         """`holds` and `shared_bytes`, which are the watched and resident ones, are by space."""
-        if time.monotonic() < self._due_s:
+        if tier is None:
+            self.usable, self.hold_reasons = {}, ["none of its tiers is swap"]
+        if tier is None or time.monotonic() < self._due_s:
             return
         self._due_s = time.monotonic() + STEP_EVERY_S / 2
         tops = cgroups.topmost({cgroups.charged(each) for each in found.cgroups})
@@ -70,12 +72,12 @@ class KernelReclaim:
                 reason = "its cgroup holds tmpfs files or shared memory that others may use"
             elif found.skipped_bytes["userfaultfd"] or found.skipped_bytes["device"]:
                 reason = "some of its memory is managed through userfaultfd, or by a device"
-            elif incompressible_bytes > ASTRAY_BYTES + ASTRAY_SHARE * found.watched_bytes:
-                reason = "some of its memory doesn't compress, and would go to disk"
             else:
+                much = incompressible_bytes > ASTRAY_BYTES + ASTRAY_SHARE * found.watched_bytes
                 reason = next(filter(None, map(holds.get, inside)), None)
+                reason = reason or tier.reclaim_hold_reason(stat, incompressible=much)
                 reason = reason or (record.reason if time.monotonic() < record.held_until_s else "")
-                reason = reason or self._tier.reclaim_hold_reason(stat) or _refusal(top)
+                reason = reason or moves.reclaim_refusal(top)
             if reason:
                 reasons.add(reason)
             else:
@@ -106,14 +108,3 @@ class KernelReclaim:
         else:
             return
         record.held_until_s, self._due_s = time.monotonic() + wait_s, 0.0
-
-
-def _refusal(cgroup: Path) -> str | None:
-    """A request for nothing shows whether one would be taken."""
-    try:
-        moves.reclaim(cgroup, 0)
-    except OSError as error:
-        if error.errno in (errno.EINVAL, errno.ENOENT):
-            return "it takes Linux 6.11 or later"
-        return f"{cgroup}/memory.reclaim can't be written: {error.strerror}"
-    return None

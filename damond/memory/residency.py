@@ -9,7 +9,7 @@ from damond.kernel import pagemap
 from damond.kernel.pagemap import Flags
 from damond.memory.correction import AccessCorrection
 from damond.memory.marks import Marks
-from damond.memory.orders import OUTWARD, Kind, Move
+from damond.memory.orders import Kind, Move
 from damond.memory.page_states import PageStates
 from damond.memory.probes import PROBE_PAGES, Probes, count_pages
 from damond_policy.arrays import Bools, Floats, Ints
@@ -19,11 +19,14 @@ from damond_policy.observation import MIN_BURST
 # With less than this share of its pages far, a cell is judged by the access source alone.
 MIN_FAR_SHARE = 1 / 8
 
-_IDLE, _MARKING, _LEAVING, _COMING, _TOUCHING = range(5)
+# From `_COMING` on, a move may touch the cell's pages.
+_IDLE, _MARKING, _LEAVING, _COMING, _TOUCHING, _WRITING = range(6)
 _BUSY: dict[Kind, int] = {
     "mark": _MARKING,
     "pageout": _LEAVING,
+    "sink": _WRITING,
     "prefetch": _COMING,
+    "promote": _COMING,
     "restore": _COMING,
 }
 
@@ -39,6 +42,10 @@ class Reading:
     hit_bytes: int
     refaulted_bytes: int
     """Seen to have come back. `returned_share` also has what a new fork is expected to read."""
+    slow_read_bytes: float
+    """An estimate of what was read from a slow node,"""
+    to_promote: Ints
+    """and the indexes of the cells that are in use there."""
 
 
 class Residency:
@@ -76,7 +83,7 @@ class Residency:
         """Whether enough of each cell reads as far to be worth a look."""
         return self._pages.far >= MIN_FAR_SHARE * self._probed
 
-    def bytes_in(self, space: int, state: Literal["near", "pinned", "far"]) -> float:
+    def bytes_in(self, space: int, state: Literal["near", "pinned", "far", "slow"]) -> float:
         """As last probed, whatever is queued."""
         part = self.cells.by_space.get(space, slice(0))
         shares = getattr(self._pages, state)[part] / self._probed[part]
@@ -119,7 +126,9 @@ class Residency:
         among = np.where(correction.was_far[index], were_far, self._probed[index])
         correction.evidence[index] += count / among
         self._pages.near[index] = count_pages(pagemap.movable(flags))
-        self._pages.pinned[index] = count_pages(pagemap.present(flags)) - self._pages.near[index]
+        self._pages.slow[index] = slow = count_pages(pagemap.slow(flags))
+        present = count_pages(pagemap.present(flags))
+        self._pages.pinned[index] = present - slow - self._pages.near[index]
 
     def to_mark(self, wanted: Bools, now_s: float) -> Ints:
         """Those of these cells that are resident and due a witness. They count as marked."""
@@ -138,15 +147,15 @@ class Residency:
             arrays.forget(part)
         self._busy[part] = self._returned[part] = self._unused_bytes[part] = 0
 
-    def begin(self, kind: Kind, index: Ints) -> Ints:
+    def begin(self, kind: Kind, index: Ints, *, touching: bool = False) -> Ints:
         """Mark cells as queued for a move. Returns the addresses of witnesses."""
-        self._busy[index] = _BUSY.get(kind, _TOUCHING)
+        self._busy[index] = _WRITING if touching else _BUSY.get(kind, _TOUCHING)
         skip = np.zeros((len(index), PROBE_PAGES), bool)
         if kind == "pageout":
             self._unused_bytes[index] = 0
         elif kind == "prefetch":
             skip = self._pages.choose_witnesses(index)
-        if kind in ("pageout", "restore"):
+        if kind in ("pageout", "sink", "restore"):
             self._pages.witness[index] = 0
         return self.probes.take(index).addresses(skip)
 
@@ -154,11 +163,10 @@ class Residency:
         """Take in what a move did, so that none of it is taken for the target's doing."""
         index = move.cells.among(self.cells)
         kept, index = index >= 0, index[index >= 0]
-        touched = move.kind == "remap" or (move.kind not in OUTWARD and move.moved_bytes > 0)
         if not kept.all():
             heirs = np.flatnonzero(self.cells.origins(move.cells.take(~kept)) >= 0)
             self.forget(heirs)
-            if touched:
+            if move.touched:
                 self._note_touch(move, heirs)
         self._busy[index] = _IDLE
         if move.error and not move.moved_bytes:
@@ -167,10 +175,11 @@ class Residency:
             return
         before, after = move.before[kept], move.after[kept]
         self.absorb(index, before, move.began_s)
-        if touched:
+        if move.touched:
             self._note_touch(move, index)
-        if touched and move.kind == "prefetch":
-            far_bytes = self._pages.far[index] / self._probed[index] * self.cells.size_bytes[index]
+        if move.moved_bytes and move.kind == "prefetch":
+            far_share = (self._pages.far[index] + self._pages.slow[index]) / self._probed[index]
+            far_bytes = far_share * self.cells.size_bytes[index]
             self._unused_bytes[index] = far_bytes * move.moved_bytes / max(far_bytes.sum(), 1)
         self.absorb(index, after, move.ended_s)
         if move.kind == "mark":
@@ -189,15 +198,25 @@ class Residency:
         accesses = self._correction.close_tick(counts, is_far, self._busy >= _COMING, end_s)
         used = accesses >= MIN_BURST
         near, far = self._pages.near / self._probed, self._pages.far / self._probed
-        leaving, coming = self._busy == _LEAVING, self._busy == _COMING
-        returned = np.minimum(self._returned / self._probed, 1)
+        leaving, coming = np.isin(self._busy, (_LEAVING, _WRITING)), self._busy == _COMING
+        returned, slow = (
+            np.minimum(self._returned / self._probed, 1),
+            self._pages.slow / self._probed,
+        )
+        slow_read, to_promote = slow * np.fmax(accesses, 0), np.empty(0, np.int64)
+        if slow_read.any():
+            # Sampling misses some cells of a burst, and here no fault would show them.
+            in_use = used | (self.cells.around(used, 2) >= 2)
+            to_promote = np.flatnonzero(in_use & (slow > 0) & ~self.busy)
         reading = Reading(
             accesses,
-            near_share=near * ~leaving + far * coming,
-            far_share=far * ~coming + near * leaving,
-            returned_share=np.maximum(returned, far * self._fork_began),
+            near_share=near * ~leaving + (far + slow) * coming,
+            far_share=(far + slow) * ~coming + near * leaving,
+            returned_share=np.maximum(returned + slow * used, far * self._fork_began).clip(max=1),
             hit_bytes=int(self._unused_bytes[used].sum()),
             refaulted_bytes=int(returned @ self.cells.size_bytes),
+            slow_read_bytes=float(slow_read @ self.cells.size_bytes),
+            to_promote=to_promote,
         )
         self._unused_bytes[used] = self._returned[:] = self._fork_began[:] = 0
         return reading

@@ -6,12 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from damond.kernel import cgroups
+from damond.kernel import cgroups, swap
 from damond.kernel.memory import Memory
 from damond.kernel.process import Process
 from damond.memory.process_counters import CounterReading
 from damond.targets.scanner import TargetProcesses
-from damond.tiers.tier import Tier
 
 
 @dataclass(frozen=True)
@@ -21,13 +20,16 @@ class Savings:
     pool_bytes: int = 0
     stranded_bytes: int = 0
     """In the swap cache of the target's cgroups, and mapped by nobody."""
+    compressed_bytes: int = 0
+    """The part of `far_bytes` that is in zswap or zram."""
+    node_bytes: int = 0
+    """On a slow node. Unlike the rest, it is still charged to its cgroup."""
 
 
 def measure(
     found: TargetProcesses,
     readings: Mapping[Process, CounterReading],
     files_far_bytes: Mapping[int, float],
-    tier: Tier,
     memory: Memory,
 ) -> Savings:
     """Exact for a cgroup that holds only the target. In another, the target gets its share.
@@ -50,15 +52,16 @@ def measure(
             size_bytes = (reading.usage if reading else owner.process.usage()).swapped_bytes
             swapped[tops[owner.cgroup]] += size_bytes
             shares[tops[owner.cgroup]] += size_bytes * owner.survey.swap_share
-    far_bytes = pool_bytes = stranded_bytes = 0
+    far_bytes = pool_bytes = stranded_bytes = compressed_bytes = 0
     for cgroup, most_bytes in swapped.items():
         if not most_bytes:
             continue
-        use = tier.usage(cgroup, memory)
+        use = swap.swap_use(cgroup, memory.host, swap.zram_uses(memory.areas))
         if cgroup not in found.own_cgroups:
             most_bytes = max(int(shares[cgroup]) - use.stranded_bytes, 0)
         out_bytes = min(use.out_bytes, most_bytes)
         far_bytes += out_bytes
         pool_bytes += use.pool_bytes * out_bytes // max(use.out_bytes, 1)
+        compressed_bytes += use.compressed_bytes * out_bytes // max(use.out_bytes, 1)
         stranded_bytes += use.stranded_bytes
-    return Savings(far_bytes, pool_bytes, stranded_bytes)
+    return Savings(far_bytes, pool_bytes, stranded_bytes, compressed_bytes)

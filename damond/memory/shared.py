@@ -113,6 +113,10 @@ class SharedMemory:
         with self._opened() as file:
             file.mark_used(pages)
 
+    def begin_fetch(self, spans: Ints) -> None:
+        with self._opened() as file:
+            file.read_ahead(spans)
+
     def bring_back(self, pages: Ints, witnesses: Ints) -> None:
         """The witnesses stay in swap: in the swap cache, each takes a search to find."""
         with self._opened() as file:

@@ -9,22 +9,22 @@ from damond.kernel.files import PAGE_BYTES
 from damond.kernel.memory import Memory
 from damond.kernel.pagemap import Flags
 from damond.memory.orders import ASTRAY, NO_ROOM, NOTHING_IDLE, STEP_BYTES, Kind, Move, Request
-from damond.tiers.tier import BLOCK_BYTES, Tier
+from damond.tiers.tier import BLOCK_BYTES
 from damond_policy.arrays import Bools, Ints
 
 
-def ask_kernel(tier: Tier, request: Request, size_bytes: int) -> str | None:
+def ask_kernel(request: Request, size_bytes: int) -> str | None:
     """Returns why it is to go no further."""
     cgroup, cache_bytes = request.cgroup, cgroups.clean_cache_bytes(request.cgroup)
     if request.kind == "uncache":
         exhausted = not moves.reclaim(cgroup, size_bytes, page_cache=True)
         request.moved_bytes += max(cache_bytes - cgroups.clean_cache_bytes(cgroup), 0)
     else:
-        free_bytes, reason = tier.capacity(cgroup, Memory())
+        free_bytes, reason = request.tier.capacity(cgroup, Memory())
         # The kernel may take twice what it is asked for.
         if reason or free_bytes < 2 * size_bytes:
-            return reason or "too little is left of swap or zswap"
-        moved_bytes, request.astray_bytes, exhausted = tier.reclaim(cgroup, size_bytes)
+            return reason or "too little room is left in its tier"
+        moved_bytes, request.astray_bytes, exhausted = request.tier.reclaim(cgroup, size_bytes)
         request.moved_bytes += moved_bytes
         request.dropped_bytes += max(cache_bytes - cgroups.clean_cache_bytes(cgroup), 0)
     return ASTRAY if request.astray_bytes else NOTHING_IDLE if exhausted else None
@@ -40,73 +40,100 @@ def split(spans: Ints) -> list[Ints]:
 # since the survey, only the object's kind of page is moved, and no page is created by a touch.
 
 
-def _by_block(pages: Ints) -> list[Ints]:
-    cuts = np.flatnonzero(np.diff(pages // BLOCK_BYTES)) + 1
+def _by_block(pages: Ints, block_bytes: int = BLOCK_BYTES) -> list[Ints]:
+    cuts = np.flatnonzero(np.diff(pages // block_bytes)) + 1
     return np.split(pages, cuts) if len(pages) else []
 
 
 def _pages(move: Move, spans: Ints, wanted: Callable[[Flags], Bools]) -> Ints:
-    pages: Ints = ranges.pages(spans)[wanted(move.owner.page_flags(spans))]
+    pages: Ints = ranges.pages(spans)[wanted(move.ladder.page_flags(move.owner, spans))]
     return pages
 
 
-def _page_out(tier: Tier, move: Move, spans: Ints) -> None:
-    owner, pages, free_bytes = move.owner, _pages(move, spans, pagemap.movable), 0.0
-    for block in _by_block(pages[~np.isin(pages // BLOCK_BYTES, move.avoid)]):
-        move.give_way()
-        if free_bytes < BLOCK_BYTES:
-            free_bytes, reason = tier.capacity(owner.cgroup, Memory())
-            if reason := owner.hold_reason or reason:
-                move.error = reason
-                return
-        moved_bytes, suits = tier.send(
-            owner, block[: int(min(free_bytes, BLOCK_BYTES)) // PAGE_BYTES]
-        )
-        move.moved_bytes += moved_bytes
-        free_bytes -= moved_bytes
-        if not suits:
-            move.incompressible.append(int(block[0] // BLOCK_BYTES))
+def _page_out(move: Move, spans: Ints) -> None:
+    pages = _pages(move, spans, pagemap.movable)
+    _send(move, pages[~np.isin(pages // BLOCK_BYTES, move.avoid)])
 
 
-def _mark(tier: Tier, move: Move, spans: Ints) -> None:
+def _send(move: Move, pages: Ints) -> None:
+    """What a tier refuses goes to the next. What the last refuses is left alone from then on."""
+    owner, refused = move.owner, [pages]
+    for tier in move.ladder.route(owner.space, move.rung):
+        pages, refused, free_bytes = np.concatenate(refused), [pages[:0]], 0.0
+        for batch in _by_block(pages, tier.batch_bytes):
+            move.give_way()
+            if free_bytes < tier.batch_bytes:
+                free_bytes, reason = tier.capacity(owner.cgroup, Memory())
+                if reason := owner.hold_reason or reason:
+                    move.error = reason
+                    return
+            move.touched |= tier.touches
+            count = int(min(free_bytes, tier.batch_bytes)) // PAGE_BYTES
+            moved_bytes, suits = tier.send(owner, batch[:count])
+            move.moved_bytes += moved_bytes
+            free_bytes -= moved_bytes
+            if not suits:
+                refused.append(batch)
+    move.incompressible += [int(batch[0] // BLOCK_BYTES) for batch in refused[1:]]
+
+
+def _sink(move: Move, spans: Ints) -> None:
+    """The kernel has no call that moves a page from one tier to another."""
+    moved_bytes = move.moved_bytes
+    far = _bring_back(move, spans)
+    move.moved_bytes = moved_bytes
+    if not move.error:
+        _send(move, far[np.isin(far, _pages(move, spans, pagemap.movable))])
+
+
+def _mark(move: Move, spans: Ints) -> None:
     """A page for each cell is no more than the sample of a pageout, so it needs none."""
     owner, pages = move.owner, spans[:, 0]
-    free_bytes, reason = tier.capacity(owner.cgroup, Memory())
-    if not (reason or owner.hold_reason) and free_bytes > len(pages) * PAGE_BYTES:
-        owner.page_out(pages[~np.isin(pages // BLOCK_BYTES, move.avoid)])
+    if tier := move.ladder.swap:
+        free_bytes, reason = tier.capacity(owner.cgroup, Memory())
+        if not (reason or owner.hold_reason) and free_bytes > len(pages) * PAGE_BYTES:
+            owner.page_out(pages[~np.isin(pages // BLOCK_BYTES, move.avoid)])
 
 
-def _bring_back(tier: Tier, move: Move, spans: Ints) -> None:
-    pages = _pages(move, spans, pagemap.swapped)
-    if not len(pages):
-        return
-    # The policy plans to a whole margin below the limit. Half of one is the last line.
-    if Memory().room_bytes(move.owner.cgroup, margins=0.5) < len(pages) * PAGE_BYTES:
-        move.error = NO_ROOM
-        return
-    witness = np.isin(pages, move.skip)
-    tier.fetch(move.owner, pages[~witness], pages[witness])
-    move.moved_bytes += len(pages) * PAGE_BYTES
+def _bring_back(move: Move, spans: Ints) -> Ints:
+    """Returns the pages that were far."""
+    ladder, every = move.ladder, ranges.pages(spans)
+    flags = ladder.page_flags(move.owner, spans)
+    slow, swapped = pagemap.slow(flags), pagemap.swapped(flags) & (move.kind != "promote")
+    for tier, pages in ((ladder.node, every[slow]), (ladder.fetcher, every[swapped])):
+        if tier and len(pages):
+            witness = np.isin(pages, move.skip)
+            if not tier.fetch(move.owner, pages[~witness], pages[witness]):
+                move.error = NO_ROOM
+                break
+            move.touched |= tier is ladder.fetcher
+            move.moved_bytes += len(pages) * PAGE_BYTES
+    far: Ints = every[slow | swapped]
+    return far
 
 
-def _remap(tier: Tier, move: Move, spans: Ints) -> None:
+def _remap(move: Move, spans: Ints) -> None:
+    move.touched = True
     for block in _by_block(_pages(move, spans, pagemap.swapped)):
-        if tier.is_stranded(move.owner, block):
+        if move.ladder.fetcher.is_stranded(move.owner, block):
             # It is in RAM already, so it needs no room.
-            tier.fetch(move.owner, block, block[:0])
+            move.owner.bring_back(block, block[:0])
             move.moved_bytes += len(block) * PAGE_BYTES
 
 
-def _refresh(_tier: Tier, move: Move, spans: Ints) -> None:
+def _refresh(move: Move, spans: Ints) -> None:
     pages = _pages(move, spans, pagemap.movable)
     move.owner.touch(pages)
+    move.touched |= len(pages) > 0
     move.moved_bytes += len(pages) * PAGE_BYTES
 
 
-BY_KIND: dict[Kind, Callable[[Tier, Move, Ints], None]] = {
+BY_KIND: dict[Kind, Callable[[Move, Ints], object]] = {
     "pageout": _page_out,
+    "sink": _sink,
     "mark": _mark,
     "prefetch": _bring_back,
+    "promote": _bring_back,
     "restore": _bring_back,
     "refresh": _refresh,
     "remap": _remap,

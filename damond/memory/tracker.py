@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 from weakref import WeakKeyDictionary
@@ -26,11 +27,14 @@ from damond.memory.process_counters import ProcessCounters
 from damond.memory.reclaim import KernelReclaim
 from damond.memory.residency import Residency
 from damond.targets.scanner import TargetProcesses
+from damond.tiers.ladder import Ladder
+from damond.tiers.terms import NOMINAL
 from damond.tiers.tier import BLOCK_BYTES
 from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.cells import Cells
-from damond_policy.observation import Feedback, Reclaim, Room
-from damond_policy.plan import Step
+from damond_policy.observation import Feedback, Reclaim, Room, TierTerms
+from damond_policy.plan import Plan, Step
+from damond_policy.settings import Settings
 
 # Every cell is probed at least this often, to notice what the kernel did quietly.
 SWEEP_S = 20.0
@@ -40,7 +44,7 @@ CELLS_PER_READ = 256
 MIN_STRANDED_BYTES, MIN_STRANDED_SHARE = 2 << 20, 0.02
 # Those that are found during a child's life, or this soon after it, are taken to be its doing.
 AFTER_CHILD_S = 60.0
-REMAP_RETRY_S = 15.0
+REMAP_RETRY_S, AFTER_BURST_S = 15.0, 5.0
 # What a mark weighs in a batch: its probes cost more than its one page.
 MARK_BYTES = STEP_BYTES // CELLS_PER_READ
 
@@ -51,14 +55,23 @@ class MemoryTracker:
     """Only the loop's thread uses it. The mover answers through a queue."""
 
     def __init__(
-        self, mover: Mover, delays: SwapinDelays, sample_s: float, hold_reason: HoldReason
+        self,
+        mover: Mover,
+        delays: SwapinDelays,
+        sample_s: float,
+        hold_reason: HoldReason,
+        ladder: Ladder,
     ) -> None:
+        self.ladder = ladder
+        """The target replaces it at each tick."""
         self._counters = ProcessCounters(delays)
         self.savings = savings.Savings()
-        self.reclaim = KernelReclaim(mover.tier)
+        self.reclaim = KernelReclaim()
         self._outcomes = Outcomes()
         self.moved_bytes = self._outcomes.moved_bytes
-        self.hit_bytes = self.refaulted_bytes = 0
+        self.hit_bytes = self.refaulted_bytes = self.slow_read_bytes = 0
+        self.to_promote: Ints = np.empty(0, np.int64)
+        """The cells that the last tick found in use on a slow node."""
         self._mover, self._sample_s, self._hold_reason = mover, sample_s, hold_reason
         self._watched = Watched(Cells.uniform(0), {})
         self._objects: dict[int, MemoryObject] = {}
@@ -131,14 +144,13 @@ class MemoryTracker:
             self._watched = watched
         self._objects, self._found = found.among(watched.objects), found
 
-    def hold_reasons(self, memory: Memory) -> dict[int, str]:
+    def terms(self) -> tuple[TierTerms, ...]:
+        return self.ladder.terms(self._outcomes.fetch_bytes_per_s)
+
+    def hold_reasons(self) -> dict[int, str]:
         """Why each space's memory shouldn't be paged out now, for those with a reason."""
-        full = {
-            cgroup: self._mover.tier.capacity(cgroup, memory).hold_reason
-            for cgroup in self._found.cgroups
-        }
-        objects = self._found.objects
-        reasons = {space: one.hold_reason or full[one.cgroup] for space, one in objects.items()}
+        full, objects = self.ladder.hold_reasons(), self._found.objects
+        reasons = {space: one.hold_reason or full.get(space) for space, one in objects.items()}
         return {space: why for space, why in reasons.items() if why}
 
     def outside(self, held: Collection[int]) -> bool | Bools:
@@ -149,7 +161,10 @@ class MemoryTracker:
         """`just_read` says that `measure` has read the processes' counters in this tick."""
         readings = self._counters.readings if just_read else {}
         far_bytes = self._in_files("far")
-        self.savings = savings.measure(found, readings, far_bytes, self._mover.tier, memory)
+        self.savings = savings.measure(found, readings, far_bytes, memory)
+        if self.ladder.node:
+            slow_bytes = sum(self._residency.bytes_in(space, "slow") for space in self._objects)
+            self.savings = replace(self.savings, node_bytes=int(slow_bytes))
 
     def _in_files(self, state: Literal["near", "far"]) -> dict[int, float]:
         """For each space of shared memory that is the target's alone."""
@@ -158,11 +173,13 @@ class MemoryTracker:
 
     def reclaimable(self, holds: Mapping[int, str], told: Feedback) -> Reclaim:
         """What the kernel could take besides the near pages. `holds` are by space."""
-        found = self._found
-        self.reclaim.review(found, holds, self._in_files("near"), self.incompressible_bytes)
+        found, holds = self._found, {**self.ladder.hold_reasons(swap_only=True), **holds}
+        near = self._in_files("near")
+        self.reclaim.review(self.ladder.swap, found, holds, near, self.incompressible_bytes)
         pinned = [self._residency.bytes_in(one.space, "pinned") for one in found.families.values()]
         near_bytes = sum(pinned) + found.skipped_bytes["forked"]
-        far_bytes = self.savings.far_bytes - told.far_share @ self._watched.cells.size_bytes
+        far_bytes = self.savings.far_bytes + self.savings.node_bytes
+        far_bytes -= told.far_share @ self._watched.cells.size_bytes
         return Reclaim(bool(self.reclaim.usable), float(near_bytes), max(float(far_bytes), 0.0))
 
     def _rooms(self, memory: Memory) -> tuple[Room, ...]:
@@ -180,11 +197,13 @@ class MemoryTracker:
         )
 
     def measure(
-        self, counts: Floats, end_s: float, memory: Memory, most_probes: int
+        self, counts: Floats, end_s: float, memory: Memory, most_probes: int, settings: Settings
     ) -> tuple[Floats, Feedback]:
         """One tick's accesses, with our own taken out and pagemap's put in, and its feedback."""
-        stall_s = self._counters.read(self._found.processes, self._found.own_cgroups)
-        rooms = self._rooms(memory)
+        fault_s = settings.page_cost_s * NOMINAL["disk"].dearness * self.ladder.has("disk")
+        stall_s = self._counters.read(self._found.processes, self._found.own_cgroups, fault_s)
+        # A move between nodes changes nothing under a limit.
+        rooms = self._rooms(memory) if self.ladder.swap else ()
         self._probe(counts, end_s, any(room.free_bytes < 0 for room in rooms), most_probes)
         reading = self._residency.close_tick(counts, end_s)
         for space, part in self._watched.cells.by_space.items():
@@ -193,8 +212,14 @@ class MemoryTracker:
         self.hit_bytes += reading.hit_bytes
         self.refaulted_bytes += reading.refaulted_bytes
         shares = (reading.near_share, reading.far_share, reading.returned_share)
-        speed = self._outcomes.fetch_bytes_per_s
-        return reading.accesses, Feedback(*shares, stall_s, rooms, fetch_bytes_per_s=speed)
+        self.to_promote = reading.to_promote
+        self.slow_read_bytes += int(reading.slow_read_bytes)
+        stall_s += settings.refault_cost_s(reading.slow_read_bytes) * NOMINAL["numa"].dearness
+        return reading.accesses, Feedback(*shares, stall_s, rooms)
+
+    def note_burst(self, time_s: float) -> None:
+        """What was fetched ahead of it lies in the swap cache, where the program will find it."""
+        self._remap_from_s = max(self._remap_from_s, time_s + AFTER_BURST_S)
 
     def remap_stranded(self, held_spaces: Collection[int], time_s: float) -> None:
         """Look through the far cells, if more of the swap cache is mapped by nobody."""
@@ -252,7 +277,7 @@ class MemoryTracker:
         for space, index in self._batches(due, np.ones(len(due), int), CELLS_PER_READ):
             owner = self._objects.get(space) or self._watched.objects[space]
             try:
-                flags = residency.probes.take(index).read(owner, self._avoided(owner))
+                flags = residency.probes.take(index).read(self.ladder, owner, self._avoided(owner))
             except OSError:  # It has gone, or is a file that can't be opened just now.
                 continue
             residency.absorb(index, flags, now_s)
@@ -265,7 +290,12 @@ class MemoryTracker:
         cuts = np.flatnonzero(np.diff(space) | np.diff((np.cumsum(weights) - 1) // limit)) + 1
         return [(int(self._watched.cells.space[run[0]]), run) for run in np.split(index, cuts)]
 
-    def submit(self, kind: Kind, index: Ints, time_s: float) -> None:
+    def carry_out(self, kind: Kind, index: Ints, plan: Plan) -> None:
+        """Queue a plan's moves to or from the tiers that it chose."""
+        for rung in np.unique(plan.tier[index]).tolist() if len(index) else ():
+            self.submit(kind, index[plan.tier[index] == rung], plan.time_s, rung)
+
+    def submit(self, kind: Kind, index: Ints, time_s: float, rung: int = 0) -> None:
         """Queue a move of some cells. One that is already on its way is left to finish."""
         cells, residency = self._watched.cells, self._residency
         index = index[~residency.busy[index]]
@@ -276,17 +306,20 @@ class MemoryTracker:
             # Memory may have left its cells since it was paged out.
             runs += [(owner, index[:0]) for owner in self._found.objects.values()]
         for owner, run in runs:
-            what = cells.take(run), residency.probes.take(run), residency.begin(kind, run)
-            avoid = self._avoided(owner)
-            move = Move(kind, owner, *what, avoid, self._hold_reason, self._done, time_s)
+            touching = kind == "pageout" and self.ladder.route(owner.space, rung)[-1].touches
+            skip = residency.begin(kind, run, touching=touching)
+            what = cells.take(run), residency.probes.take(run), skip, self._avoided(owner)
+            move = Move(
+                kind, owner, *what, self._hold_reason, self._done, time_s, self.ladder, rung
+            )
             self.queue(move, int(cells.size_bytes[run].sum()))
 
     def ask_kernel(self, step: Step, time_s: float, *, file_cache: bool) -> list[Request]:
         """The requests for a step, unless the last is still under way. `queue` starts them."""
-        if self._outcomes.awaits("reclaim", "uncache"):
+        if self._outcomes.awaits("reclaim", "uncache") or not (tier := self.ladder.swap):
             return []
         shares = self.reclaim.shares(step, file_cache=file_cache)
-        return [Request(*each, self._hold_reason, self._done, time_s) for each in shares]
+        return [Request(*each, self._hold_reason, self._done, time_s, tier) for each in shares]
 
     def queue(self, move: Move | Request, asked_bytes: int) -> None:
         self._outcomes.begin(move, asked_bytes)

@@ -98,6 +98,10 @@ class TargetProcesses:
     def cgroups(self) -> frozenset[Path]:
         return frozenset(each.cgroup for each in self.objects.values())
 
+    def owns(self, cgroup: Path) -> bool:
+        """Whether the cgroup that accounts for this one's memory holds nothing else."""
+        return cgroup in self.own_cgroups and cgroups.charged(cgroup) in self.own_cgroups
+
     def among(self, objects: Mapping[int, MemoryObject]) -> dict[int, MemoryObject]:
         """The latest word on those of `objects` that still belong to the target."""
         return {

@@ -17,7 +17,7 @@ from damond.traces.stream import Stream
 from damond.traces.ticks import Sizes, Tick
 from damond_policy.cells import Cells
 from damond_policy.cells.projection import MAX_ADDRESS
-from damond_policy.observation import Feedback, Observation, Reclaim, Room
+from damond_policy.observation import MAX_TIERS, Feedback, Observation, Reclaim, Room, TierTerms
 from damond_policy.settings import Settings
 
 MAX_RECORDED_CELLS = 1 << 21
@@ -29,6 +29,13 @@ _Seconds = Annotated[float, msgspec.Meta(ge=0, le=MAX_TIME_S)]
 _Bytes = Annotated[float, msgspec.Meta(ge=0, le=_MAX_VALUE)]
 _FEW = msgspec.Meta(max_length=4096)
 _MANY = msgspec.Meta(max_length=1 << 16)
+_Tier = tuple[
+    Annotated[str, msgspec.Meta(pattern=r"^\w{0,32}\Z")],
+    Annotated[float, msgspec.Meta(ge=1e-6, le=1e6)],
+    Annotated[float, msgspec.Meta(gt=0)],
+    _Seconds,
+    Annotated[tuple[Annotated[int, msgspec.Meta(ge=0, le=1 << 62)], ...], _MANY],
+]
 _Settings = Annotated[dict[str, bool | int | float | str | None], _FEW]
 
 
@@ -76,9 +83,7 @@ class _Feedback(msgspec.Struct, array_like=True):
     """Version 1 has one number, for all."""
     may_page_out: bool | _Array
     reclaim: tuple[bool, _Bytes, _Bytes] = (False, 0.0, 0.0)
-    """Not in version 1,"""
-    fetch_bytes_per_s: Annotated[float, msgspec.Meta(gt=0)] = math.inf
-    """nor is this."""
+    """Not in version 1."""
 
 
 class _Tick(msgspec.Struct, array_like=True, tag=2):
@@ -93,6 +98,8 @@ class _Tick(msgspec.Struct, array_like=True, tag=2):
     """Only when it or the layout has changed. A 0 by 0 one stands for None. Not in version 1."""
     sizes: Sizes | None = None
     """Only when they have changed. Not in version 1."""
+    tiers: Annotated[list[_Tier], msgspec.Meta(min_length=1, max_length=MAX_TIERS)] | None = None
+    """The same."""
 
 
 class _End(msgspec.Struct, array_like=True, tag=3):
@@ -117,6 +124,7 @@ class _Target:
     near: _Array | None = None
     far: _Array | None = None
     sizes: Sizes | None = None
+    tiers: tuple[TierTerms, ...] = (TierTerms(),)
 
 
 class RecordingWriter:
@@ -192,13 +200,18 @@ class RecordingWriter:
                 [(float(room.free_bytes), room.spaces) for room in told.rooms],
                 _Array.of(may) if isinstance(may, np.ndarray) else bool(may),
                 told.reclaim,
-                told.fetch_bytes_per_s,
             )
             target.near, target.far = near, far
         times_s = float(observation.time_s), float(observation.covered_s)
         accesses = _Array.of(observation.accesses)
         sizes, target.sizes = None if sizes == target.sizes else sizes, sizes or target.sizes
-        self._append(_Tick(target.number, *times_s, layout, accesses, feedback, own_share, sizes))
+        tiers: list[_Tier] | None = (
+            None if observation.tiers == target.tiers else [*observation.tiers]
+        )
+        target.tiers = observation.tiers
+        self._append(
+            _Tick(target.number, *times_s, layout, accesses, feedback, own_share, sizes, tiers)
+        )
 
     def end(self, name: str) -> None:
         """Note that a target has gone."""
@@ -278,6 +291,8 @@ class RecordingReader:
         _require(message.time_s >= target.time_s, "time goes back")
         if own := message.own_share:
             target.own_share = _shares(own, cells) if own.shape != (0, 0) else None
+        if message.tiers:
+            target.tiers = tuple(TierTerms(*each) for each in message.tiers)
         observation = Observation(
             message.time_s,
             message.covered_s,
@@ -285,6 +300,7 @@ class RecordingReader:
             _per_cell(message.accesses, cells),
             _feedback(target, message.feedback, cells) if message.feedback else None,
             target.own_share,
+            target.tiers,
         )
         state, target.state, target.time_s = target.state, None, message.time_s
         if sizes := message.sizes:
@@ -309,7 +325,6 @@ def _feedback(target: _Target, told: _Feedback, cells: Cells) -> Feedback:
         tuple(Room(*room) for room in rooms),
         _per_cell(may, cells, "b") if isinstance(may, _Array) else may,
         Reclaim(*told.reclaim),
-        told.fetch_bytes_per_s,
     )
 
 

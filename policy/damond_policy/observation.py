@@ -12,6 +12,22 @@ from damond_policy.cells import Cells
 
 MIN_BURST = 0.25
 """The least `accesses` that counts as a use of the cell. Less is a trickle of single pages."""
+MAX_TIERS = 3
+
+
+class TierTerms(NamedTuple):
+    """What the engine is told of a tier. The defaults are those of a compressed pool."""
+
+    name: str = ""
+    """Only for the reasons."""
+    dearness: float = 1.0
+    """What a refault costs until that is measured, as a multiple of `page_cost_s`."""
+    fetch_bytes_per_s: float = math.inf
+    """How fast prefetches have lately arrived, waiting included."""
+    least_idle_s: float = 0.0
+    """It takes only what will stay idle for this long, such as to spare a disk."""
+    closed_spaces: tuple[int, ...] = ()
+    """The address spaces whose pages it can't take now."""
 
 
 @dataclass(frozen=True)
@@ -54,8 +70,6 @@ class Feedback:
     may_page_out: bool | Bools = True
     """For all cells or for each: false while a pause, full swap or the like holds it."""
     reclaim: Reclaim = Reclaim()  # noqa: RUF009 (a tuple)
-    fetch_bytes_per_s: float = math.inf
-    """How fast prefetches have lately arrived, waiting included."""
 
     @cached_property
     def resident(self) -> Bools:
@@ -84,6 +98,8 @@ class Observation:
 
     Observations share one array for as long as it stays the same.
     """
+    tiers: tuple[TierTerms, ...] = (TierTerms(),)
+    """Where memory may go, the quickest first."""
 
     @property
     def own_bytes(self) -> Floats | Ints:

@@ -35,6 +35,8 @@ class Choice:
     """The moves of one tick, as ascending indices into the cells."""
 
     pageout: Ints
+    sink: Ints
+    """Far cells that go on to a slower tier."""
     prefetch: Ints
     protect: Ints
     """Cells whose protection begins now. They need no move."""
@@ -58,6 +60,10 @@ class Plan(Choice):
     features: Floats
     """A row per cell, a column per entry of `features.FEATURES`."""
     p_hot: Floats
+    tier: Ints
+    """For each cell, the number of the tier that it is in or was last sent to,"""
+    tier_names: tuple[str, ...]
+    """among these."""
     by_idle_age: bool = False
     """Whether idle age decided, because the model is doing worse than it."""
     notices: tuple[Notice, ...] = ()

@@ -7,6 +7,7 @@ from damond.config.schema import TargetConfig
 from damond.daemon.state import HistoryHeader, StateFolder, Switches
 from damond.daemon.target import Target
 from damond.kernel.ownership import boot_id
+from damond.tiers.host import HostTiers
 from damond_policy.engine import Engine
 from damond_policy.errors import InputError
 from damond_policy.settings import Settings
@@ -44,7 +45,7 @@ def test_a_saved_history_is_there_to_guide_the_first_layout(tmp_path):
     config = TargetConfig("db", "process", "db", Settings(), None, dry_run=False)
     services = SimpleNamespace(
         folder=folder,
-        mover=SimpleNamespace(tier=None),
-        **dict.fromkeys(["delays", "sample_s", "controls", "journal"]),
+        tiers=HostTiers(),
+        **dict.fromkeys(["mover", "delays", "sample_s", "controls", "journal"]),
     )
     assert len(Target(config, scenes.model(), services).engine.history.cells) == 7

@@ -12,9 +12,10 @@ import pytest
 from damond.kernel import cgroups, ranges
 from damond.kernel.files import PAGE_BYTES
 from damond.kernel.pagemap import EXCLUSIVE, PRESENT, SWAPPED
-from damond.memory import mover, orders, steps
+from damond.memory import mover, orders
 from damond.memory.incompressible import FIRST_RETRY_S, Incompressible
 from damond.memory.probes import Probes
+from damond.tiers.ladder import Ladder
 from damond.tiers.tier import Capacity
 from damond_policy.cells import Cells
 
@@ -27,10 +28,12 @@ class World:
 
     space, process, cgroup, hold_reason = 7, None, cgroups.ROOT, None
     survey = SimpleNamespace(extents=ranges.from_pairs([(0, 16 * MIB)]))
-    limit_bytes, refused, stuck = math.inf, (), False
+    limit_bytes, refused, stuck, roomy = math.inf, (), False, True
+    batch_bytes, touches = MIB, False
 
     def __init__(self):
         self.flags = np.full(20 * PAGES, HERE, np.uint8)
+        self.ladder = Ladder([self], [{}], self)
 
     def held(self):
         return nullcontext(self)
@@ -54,13 +57,30 @@ class World:
         self.flags[pages // PAGE_BYTES] = SWAPPED
         return len(pages) * PAGE_BYTES, True
 
-    def fetch(self, _owner, pages, _witnesses):
+    def fetch(self, _owner, pages, witnesses):
+        if self.roomy:
+            self.bring_back(pages, witnesses)
+        return self.roomy
+
+    def bring_back(self, pages, _witnesses):
         self.flags[pages[self.stuck :] // PAGE_BYTES] = HERE
 
-    def move(self, kind, mib=16, skip=NONE, avoid=NONE, reason=lambda _: None):
+    def move(self, kind, mib=16, skip=NONE, avoid=NONE, reason=lambda _: None, rung=0):
         cells, done = Cells.uniform(mib), deque()
-        with closing(mover.Mover(self)) as moving:
-            move = orders.Move(kind, self, cells, Probes.over(cells), skip, avoid, reason, done, 0)
+        with closing(mover.Mover()) as moving:
+            move = orders.Move(
+                kind,
+                self,
+                cells,
+                Probes.over(cells),
+                skip,
+                avoid,
+                reason,
+                done,
+                0,
+                self.ladder,
+                rung,
+            )
             moving.submit(move)
             while not done and not moving.failure:
                 time.sleep(0.001)
@@ -87,6 +107,20 @@ def test_a_pageout_ends_exactly_where_the_tier_is_full(world):
     assert (world.move("pageout").error, world.far_bytes()) == ("full", 5.5 * MIB)
 
 
+def test_what_one_tier_refuses_goes_to_the_next_unless_that_is_closed(world):
+    slower, world.refused = World(), [1, 2]
+    slower.flags, slower.refused = world.flags, [2]
+    world.ladder = Ladder([world, slower], [{}, {world.space: "full"}], slower)
+    assert world.move("pageout", mib=4).incompressible == [1, 2]
+    world.ladder = Ladder([world, slower], [{}, {}], slower)
+    assert (world.move("pageout", mib=4).incompressible, world.far_bytes()) == ([2], 3 * MIB)
+
+
+def test_sinking_takes_only_the_far_pages_and_counts_them_once(world):
+    world.flags[: 2 * PAGES], world.ladder = SWAPPED, Ladder([None, world], [{}, {}], world)
+    assert world.move("sink", mib=4, rung=1).moved_bytes == world.far_bytes() == 2 * MIB
+
+
 def test_a_hold_that_arises_during_a_move_stops_it_at_the_next_step(world):
     move = world.move("pageout", reason=lambda _: "paused" if world.far_bytes() else None)
     assert (move.error, move.moved_bytes) == ("paused", orders.STEP_BYTES)
@@ -97,7 +131,7 @@ def test_a_prefetch_goes_ahead_in_the_midst_of_a_pageout(world):
 
     def order(kind, cells):
         what = cells, Probes.over(cells), NONE, NONE
-        moving.submit(orders.Move(kind, world, *what, lambda _: None, done, 0))
+        moving.submit(orders.Move(kind, world, *what, lambda _: None, done, 0, world.ladder))
 
     def send_and_want_a_cell(owner, pages):
         if not pages[0]:
@@ -105,7 +139,7 @@ def test_a_prefetch_goes_ahead_in_the_midst_of_a_pageout(world):
         return send(owner, pages)
 
     world.send = send_and_want_a_cell
-    with closing(mover.Mover(world)) as moving:
+    with closing(mover.Mover()) as moving:
         order("pageout", Cells.uniform(4))
         while len(done) < 2 and not moving.failure:
             time.sleep(0.001)
@@ -130,8 +164,8 @@ def test_a_process_that_has_gone_leaves_nothing_to_restore(world):
     assert world.move("restore", mib=0).error is None
 
 
-def test_stranded_pages_need_no_room(world, monkeypatch):
-    monkeypatch.setattr(steps.Memory, "room_bytes", lambda *_, **__: 0)
+def test_stranded_pages_need_no_room(world):
+    world.roomy = False
     world.flags[:], world.is_stranded = SWAPPED, lambda _, block: block[0] < 2 * MIB
     assert world.move("prefetch").error == orders.NO_ROOM
     assert world.move("remap").moved_bytes == 2 * MIB

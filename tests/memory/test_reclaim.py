@@ -8,6 +8,7 @@ import pytest
 from damond.kernel import cgroups
 from damond.memory import reclaim
 from damond.memory.orders import NOTHING_IDLE, Request
+from damond.tiers.zram import Zram
 from damond_policy.plan import Step
 
 MIB = 1 << 20
@@ -31,16 +32,16 @@ class Jobs:
             skipped_bytes=Counter(),
             watched_bytes=40 * MIB,
         )
-        self.reclaim = reclaim.KernelReclaim(SimpleNamespace(reclaim_hold_reason=lambda _: None))
+        self.reclaim = reclaim.KernelReclaim()
 
     def asked_mib(self, holds=(), shared_bytes=(), after_s=10, file_cache=False):
         self.now_s += after_s
-        self.reclaim.review(self.found, dict(holds), dict(shared_bytes), 0)
+        self.reclaim.review(Zram(), self.found, dict(holds), dict(shared_bytes), 0)
         shares = self.reclaim.shares(STEP, file_cache=file_cache)
         return {f"{kind} {cgroup.name}": size // MIB for kind, cgroup, size in shares}
 
     def answer(self, **fields):
-        self.reclaim.take_in(Request("reclaim", self.folders[0], 0, None, None, 0, **fields))
+        self.reclaim.take_in(Request("reclaim", self.folders[0], 0, None, None, 0, None, **fields))
 
 
 @pytest.fixture

@@ -32,11 +32,11 @@ class Cell:
     def move(self, kind, pages=range(PROBE_PAGES)):
         """Returns the pages that it was told to skip."""
         skip = self.residency.begin(kind, FIRST) // PAGE_BYTES
-        move = Move(kind, None, self.cells, None, skip, None, None, deque(), 0.0)
+        move = Move(kind, None, self.cells, None, skip, None, None, deque(), 0.0, None)
         move.before, move.began_s = self.pages[None].copy(), self.now_s + 0.1
         moved = np.setdiff1d(pages, skip)
         self.pages[moved] = SWAPPED if kind in OUTWARD else HERE
-        move.moved_bytes = len(moved) * PAGE_BYTES
+        move.moved_bytes, move.touched = len(moved) * PAGE_BYTES, kind not in OUTWARD
         move.after, move.ended_s = self.pages[None].copy(), self.now_s + 0.11
         self.residency.finish(move)
         return skip.tolist()
@@ -86,7 +86,9 @@ def test_a_far_cell_is_judged_by_what_comes_back_not_by_its_few_resident_pages()
 def test_a_fork_is_taken_to_read_what_one_read_before_unless_it_cannot_have():
     cell = Cell(SWAPPED)
     before, after = cell.pages[None], np.full((1, PROBE_PAGES), HERE, np.uint8)
-    move = Move("remap", None, cell.cells, Probes.over(cell.cells), *[None] * 6, before, after)
+    move = Move(
+        "remap", None, cell.cells, Probes.over(cell.cells), *[None] * 6, before=before, after=after
+    )
     cell.residency.note_read_by_fork(move)
     for far_too in (False, True):
         cell.residency.note_fork(slice(None), far_too=far_too)
@@ -135,7 +137,8 @@ def test_probes_are_distinct_pages_of_their_cell_and_bounded_in_number(pages):
 
 def test_a_move_whose_cell_is_split_meanwhile_is_neither_a_refault_nor_an_access():
     cell, halves = Cell(SWAPPED), Cells.uniform(2, PROBE_PAGES * PAGE_BYTES // 2)
-    move = Move("restore", None, cell.cells, None, FIRST[:0], None, None, deque(), 0.0)
+    move = Move("restore", None, cell.cells, None, FIRST[:0], None, None, deque(), 0.0, None)
+    move.touched = True
     cell.residency.begin("restore", FIRST)
     split = Residency(halves, 0.1, cell.residency)
     assert split.busy.all()

@@ -1,6 +1,5 @@
 """The engine over single pages, with a kernel that reclaims the least recently used."""
 
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +7,7 @@ import pytest
 from damond_policy.cells import Cells
 from damond_policy.decide.reasons import explain_step
 from damond_policy.engine import Engine
-from damond_policy.observation import Feedback, Observation, Reclaim
+from damond_policy.observation import Feedback, Observation, Reclaim, TierTerms
 from damond_policy.settings import Settings
 from tests.policy import scenes
 
@@ -143,8 +142,8 @@ def test_slow_prefetches_and_late_ticks_lengthen_the_lead(bytes_per_s, missed, l
         used = np.full(32, tick % 40 == 0, np.float32)
         told = Feedback(1 - far * (1 - used), far * (1 - used), far * used)
         far = told.far_share.copy()
-        told = replace(told, fetch_bytes_per_s=bytes_per_s)
-        plan = engine.step(Observation(tick, 1.0, cells, used, told))
+        tiers = (TierTerms(fetch_bytes_per_s=bytes_per_s),)
+        plan = engine.step(Observation(tick, 1.0, cells, used, told, tiers=tiers))
         far[plan.pageout], far[plan.prefetch] = 1, 0
         fetched_s += [tick] * len(plan.prefetch)
     assert least_s + 1 <= 200 - fetched_s[-1] <= least_s + 3

@@ -153,10 +153,15 @@ class Ageing(Stateful):
         scouts = (np.arange(len(cells)) % _SCOUT_EVERY == 0) & (failed_nearby == 0)
         return passed | (cells.around(passed, _REACH) > failed_nearby), scouts
 
-    def _note_whole_uses(self, scores: Prediction, tier: Feedback) -> Bools:
-        """Which cells have come back in one piece. Their first signs of a rhythm are no chance."""
-        history = scores.history
+    def used_whole(self, history: History) -> Bools:
+        """Which cells have come back in one piece."""
         known: Bools = self.used_whole_s > history.time_s - _RANGE_MEMORY_S
+        return known
+
+    def _note_whole_uses(self, scores: Prediction, tier: Feedback) -> Bools:
+        """Returns `used_whole` as it was. Those cells' first signs of a rhythm are no chance."""
+        history = scores.history
+        known = self.used_whole(history)
         # Once it is prefetched, a cell no longer comes back by itself.
         again = known & scores.timed & history.active
         self.used_whole_s[again | (tier.returned_share >= MIN_BURST)] = history.time_s

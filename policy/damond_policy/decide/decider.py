@@ -7,6 +7,7 @@ import numpy as np
 
 from damond_policy.arrays import Bools, Floats, Ints, where
 from damond_policy.decide.ageing import Split
+from damond_policy.decide.placement import NOWHERE, Placement
 from damond_policy.observation import MIN_BURST, Feedback
 from damond_policy.plan import Choice
 from damond_policy.predict.history import History
@@ -69,19 +70,20 @@ def _within_goal(cells: Ints, near_bytes: Floats, scores: Prediction, limits: Li
     return cells[fits | (scores.return_s[cells] < MAX_HORIZON_S)]
 
 
-def _lead_s(return_s: Floats, far_bytes: Floats, spare_s: float, bytes_per_s: float) -> float:
+def _lead_s(return_s: Floats, fetch_s: Floats, spare_s: float) -> float:
     """How far ahead to prefetch: as late as is safe, yet early enough for a queue to drain."""
-    near = where(return_s < spare_s + far_bytes.sum() / bytes_per_s)
+    near = where(return_s < spare_s + fetch_s.sum())
     if not len(near):
         return min(spare_s, MAX_HORIZON_S)
     near = _by_rising(return_s, near)
-    arrival_s = spare_s + far_bytes[near].cumsum() / bytes_per_s
+    arrival_s = spare_s + fetch_s[near].cumsum()
     return min(float(arrival_s[arrival_s >= return_s[near]].max(initial=spare_s)), MAX_HORIZON_S)
 
 
 class Decider(Stateful):
     """Chooses each tick's moves."""
 
+    placement = saved("placement", Placement())
     paged_out_s = per_cell("paged_out_s", LONG_AGO_S, np.float64)
     held_until_s = per_cell("held_until_s", LONG_AGO_S, np.float64)
     refreshed_s = per_cell("refreshed_s", LONG_AGO_S, np.float64)
@@ -102,6 +104,7 @@ class Decider(Stateful):
         history = scores.history
         now_s, size_bytes = history.time_s, history.cells.size_bytes
         self._back_off(history, tier, settings)
+        self.placement.measure(scores, tier, settings)
         if scores.observation.feedback:
             late_s = min(now_s - self.decided_s - history.tick_s, _MAX_LATE_S)
             self.late_s = max(late_s, self.late_s * math.exp(-history.tick_s / _LATE_MEMORY_S))
@@ -119,7 +122,8 @@ class Decider(Stateful):
         self.credit_bytes -= float(far_bytes[prefetch].sum())
         self.out[prefetch], self.refreshed_s[prefetch] = False, now_s
 
-        movable = self._movable(history, tier, split, settings)
+        best = self.placement.choose(scores, settings)
+        movable = self._movable(history, tier, split, settings) & (best != NOWHERE)
         wait_s = movable * np.maximum(limits.owing_s, limits.waiting_s)
         cold = where(movable & ~split.kernels & (wait_s == 0) & (scores.risk < limits.threshold))
         pageout = _within_goal(cold, near_bytes, scores, limits)
@@ -139,6 +143,8 @@ class Decider(Stateful):
         self.rate_limited = len(pageout) < wanted
         self.credit_bytes -= float(near_bytes[pageout].sum())
         self.out[pageout], self.paged_out_s[pageout], self.returned_share[pageout] = True, now_s, 0
+        self.placement.tier[pageout] = best[pageout]
+        sink = self._sink(tier, best, far_bytes, prefetch)
 
         kept = (scores.chance >= HOT) & tier.resident & ~self.out & ~split.aged
         protect = where(kept & ~self.protected & (history.idle_s >= settings.horizon_s))
@@ -156,7 +162,16 @@ class Decider(Stateful):
         # What is likely to be used soon would stay in any case.
         wait_s *= scores.risk < limits.prefetch_threshold / HYSTERESIS
         held = float(near_bytes @ (wait_s > 0)), float(wait_s.max(initial=0))
-        return Choice(np.sort(pageout), np.sort(prefetch), protect, refresh, short, *held)
+        return Choice(np.sort(pageout), sink, np.sort(prefetch), protect, refresh, short, *held)
+
+    def _sink(self, tier: Feedback, best: Ints, far_bytes: Floats, prefetch: Ints) -> Ints:
+        """The far cells that have turned out to be idle for long enough to go further."""
+        further = (best > self.placement.tier) & (tier.far_share > 0.5) & tier.may_page_out
+        further[prefetch] = False
+        cells = _leading(where(further), far_bytes, self.credit_bytes)
+        self.credit_bytes -= float(far_bytes[cells].sum())
+        self.placement.tier[cells] = best[cells]
+        return cells
 
     def _back_off(self, history: History, tier: Feedback, settings: Settings) -> None:
         """Hold a cell that came straight back, or never left, for twice as long as last time."""
@@ -186,9 +201,10 @@ class Decider(Stateful):
         history, threshold = scores.history, limits.prefetch_threshold
         far = (tier.far_share > _MIN_FAR_SHARE) & (far_bytes > _MIN_FAR_BYTES)
         most = settings.move_bytes_per_s
-        rate = min(max(tier.fetch_bytes_per_s, _SLOWEST_SHARE * most), most)
+        rates = np.array([each.fetch_bytes_per_s for each in scores.observation.tiers])
+        fetch_s = far_bytes[far] / rates.clip(_SLOWEST_SHARE * most, most)[self.placement.tier[far]]
         spare_s = LEAD_TICKS * history.tick_s + self.late_s
-        lead_s = _lead_s(scores.return_s[far], far_bytes[far], spare_s, rate)
+        lead_s = _lead_s(scores.return_s[far], fetch_s, spare_s)
         cells = where(far & ((scores.chance > threshold) | (scores.return_s < lead_s)))
         if scores.p_within is None or not len(cells):
             return cells[:0], cells[:0]

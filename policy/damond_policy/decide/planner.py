@@ -37,7 +37,8 @@ class Planner(Stateful):
         observation = prediction.observation
         if prediction.origin is not None:
             self.regrid(prediction.origin)
-        tier = observation.feedback or self.simulated_tier.observe(observation, settings)
+        placed = self.decider.placement.tier
+        tier = observation.feedback or self.simulated_tier.observe(observation, settings, placed)
         sight_notice = self._check_sight(prediction.history.watched_share)
         if self.blind:
             tier = replace(tier, may_page_out=False, reclaim=tier.reclaim._replace(allowed=False))
@@ -64,6 +65,8 @@ class Planner(Stateful):
             cells=observation.cells,
             features=prediction.features,
             p_hot=prediction.p_hot,
+            tier=self.decider.placement.tier.copy(),
+            tier_names=tuple(each.name for each in observation.tiers),
             by_idle_age=prediction.p_within is None,
             notices=tuple(filter(None, (prediction.notice, sight_notice, notice))),
             step=self._step(prediction, tier, split, settings) if observation.feedback else None,

@@ -10,7 +10,8 @@ from damond_policy.predict.features import COLUMN, FEATURES, NAMES
 from damond_policy.predict.model import Model
 from damond_policy.predict.rhythm import NEVER_S
 
-_VERBS = {"pageout": "paged out", "prefetch": "prefetched", "protect": "kept"}
+_VERBS = {"pageout": "paged out", "sink": "moved", "prefetch": "prefetched", "protect": "kept"}
+_DIRECTIONS = {"pageout": "to", "sink": "on to", "prefetch": "from"}
 _ALIKE = 0.2
 """Adjacent cells share a record while their `p_hot` differs by less than this."""
 _SAY_LITTLE = {"horizon", "next_in_horizons", "period", "rhythm_evidence", "gap_due", "since_burst"}
@@ -36,13 +37,15 @@ class Decision:
     contributions: dict[str, float]
     """In log-odds. With `bias` they add up to `margin`."""
     reason: str
+    tier: str | None
+    """Where it goes or comes from, if the tiers have names."""
 
 
 def explain(plan: Plan, model: Model) -> list[Decision]:
     """A record for each run of cells that the plan prefetches, pages out or begins to protect."""
     runs = [
         (action, run)
-        for action in ("prefetch", "pageout", "protect")
+        for action in ("prefetch", "pageout", "sink", "protect")
         for run in _runs(plan, getattr(plan, action))
     ]
     if not runs:
@@ -51,10 +54,15 @@ def explain(plan: Plan, model: Model) -> list[Decision]:
     chosen = [run[np.argsort(plan.p_hot[run], kind="stable")[len(run) // 2]] for _, run in runs]
     rows = plan.features[chosen]
     decisions = []
-    for (action, run), cell, row, (*effects, bias) in zip(
+    for (move, run), cell, row, (*effects, bias) in zip(
         runs, chosen, rows.tolist(), model.contributions(rows).tolist(), strict=True
     ):
         start, end, p_hot = int(cells.start[run[0]]), int(cells.end[run[-1]]), plan.p_hot[cell]
+        action = "pageout" if move == "sink" else move
+        tier = None if move == "protect" else plan.tier_names[plan.tier[cell]] or None
+        what = f"{_VERBS[move]} {size_text(end - start)}"
+        if tier and len(plan.tier_names) > 1:
+            what += f" {_DIRECTIONS[move]} {tier}"
         why = _why(action, plan, row, effects)
         if action == "pageout" and plan.short_of_room[cell]:
             why += ", memory is short"
@@ -73,8 +81,9 @@ def explain(plan: Plan, model: Model) -> list[Decision]:
                 margin=bias + sum(effects),
                 bias=bias,
                 contributions=dict(zip(NAMES, effects, strict=True)),
-                reason=f"{_VERBS[action]} {_size(end - start)}: {why}; "
+                reason=f"{what}: {why}; "
                 f"{min(max(p_hot, 0.001), 0.999):.1%} chance of use within {plan.horizon_s:g} s",
+                tier=tier,
             )
         )
     return decisions
@@ -83,17 +92,17 @@ def explain(plan: Plan, model: Model) -> list[Decision]:
 def explain_step(step: Step, size_bytes: int, *, page_cache: bool) -> str:
     """The reason for asking the kernel for a part of a step."""
     if page_cache:
-        return f"asked the kernel for {_size(size_bytes)} of idle page cache: stalls leave room"
+        return f"asked the kernel for {size_text(size_bytes)} of idle page cache: stalls leave room"
     prices = f"of what it takes, {step.kernel_price * 60:.1%} returns in a minute"
     if step.range_price:
         prices += f", against {step.range_price * 60:.1%} of whole ranges"
     return (
-        f"asked the kernel for the coldest {_size(size_bytes)}: "
-        f"{_size(step.pool_bytes)} in RAM can't be predicted, and {step.why}; {prices}"
+        f"asked the kernel for the coldest {size_text(size_bytes)}: "
+        f"{size_text(step.pool_bytes)} in RAM can't be predicted, and {step.why}; {prices}"
     )
 
 
-def _size(size_bytes: int) -> str:
+def size_text(size_bytes: int) -> str:
     size = size_bytes / (1 << 20)
     if size < 1:
         return f"{size_bytes / 1024:.0f} KiB"
@@ -104,7 +113,7 @@ def _runs(plan: Plan, cells: Ints) -> list[Ints]:
     if not len(cells):
         return []
     joined = (np.diff(cells) == 1) & plan.cells.follows[cells[1:]]
-    joined &= np.abs(np.diff(plan.p_hot[cells])) < _ALIKE
+    joined &= (np.abs(np.diff(plan.p_hot[cells])) < _ALIKE) & (np.diff(plan.tier[cells]) == 0)
     return np.split(cells, np.flatnonzero(~joined) + 1)
 
 

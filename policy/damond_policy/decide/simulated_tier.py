@@ -19,13 +19,14 @@ class SimulatedTier(Stateful):
 
     far = per_cell("far", False, bool)
 
-    def observe(self, observation: Observation, settings: Settings) -> Feedback:
-        """Bring back what was accessed, and report as a real tier would."""
+    def observe(self, observation: Observation, settings: Settings, placed: Ints) -> Feedback:
+        """Bring back what was accessed, and report as real tiers would. `placed` says which."""
         returned = returned_share(self.far, observation.accesses)
         self.refault(observation.accesses)
         own = np.float32(1) if observation.own_share is None else observation.own_share
         far_share, returned = self.far * own, returned * own
-        stall_s = settings.refault_cost_s((returned * observation.cells.size_bytes).sum())
+        dearness = np.take([each.dearness for each in observation.tiers], placed, mode="clip")
+        stall_s = settings.refault_cost_s((returned * observation.cells.size_bytes) @ dearness)
         return Feedback(own - far_share, far_share, returned, stall_s)
 
     def refault(self, accesses: Floats) -> None:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from damond_policy.arrays import Bools, Floats, where
+from damond_policy.decide.placement import MAX_DEARNESS
 from damond_policy.observation import Feedback
 from damond_policy.predict.features import COLUMN
 from damond_policy.predict.predictor import Prediction
@@ -23,8 +24,6 @@ _OVERDRAFT_S = 15.0
 """Debt that time repays sooner than this isn't announced."""
 _EVENT_S = 60.0
 """Stalls and uses this close together count as one event."""
-_MAX_DEARNESS = 25.0
-"""A refault costs at most this many times its nominal cost. More is somebody else's stall."""
 _LEAST_STALL_S = 1e-4
 """Less than this is rounding."""
 _DEARNESS_BYTES = 1 << 20
@@ -131,9 +130,11 @@ class StallBudget(Stateful):
         back_bytes = tier.returned_share[back] * prediction.history.cells.size_bytes[back]
         total_bytes = float(back_bytes.sum())
         nominal_s = settings.refault_cost_s(total_bytes)
-        stall_s = min(max(self.unassigned_s, nominal_s), _MAX_DEARNESS * nominal_s)
+        least, *_, most = sorted([1.0, *(each.dearness for each in prediction.observation.tiers)])
+        most_s = MAX_DEARNESS * most * nominal_s
+        stall_s = min(max(self.unassigned_s, least * nominal_s), most_s)
         self.unassigned_s -= stall_s
-        self.chargeable_s += _MAX_DEARNESS * nominal_s - stall_s
+        self.chargeable_s += most_s - stall_s
         self.refaulted_s[back] = prediction.history.time_s
         weight = total_bytes / (total_bytes + _DEARNESS_BYTES)
         self.dearness += weight * (stall_s / nominal_s - self.dearness)

@@ -1,0 +1,34 @@
+"""A job that nobody foresaw gets its memory from disk ahead of its faults."""
+
+import pytest
+
+from testkit.rig import MIB, PAGE, damond, until
+
+pytestmark = pytest.mark.usefixtures("disk", "no_zswap")
+JOB_PAGES = 16 * MIB // PAGE
+
+
+@pytest.mark.smoke
+def test_a_burst_is_fetched_and_explained_and_scattered_reads_are_not(rig, daemon):
+    puppet = rig.puppet()
+    puppet.refuse_huge_pages()
+    for name, mib in {"ordered": 16, "dormant": 32, "shuffled": 16}.items():
+        puppet.allocate(name, mib)
+    daemon.follow(puppet, tiers=["disk"])
+    until(lambda: all(puppet.far(name) == 1 for name in puppet.regions))
+    puppet.trickle("dormant", 50)
+    daemon.pass_ticks(8)
+    assert daemon.target().burst_bytes_total == 0
+    # Each read waits 1 ms, and the nominal cost is a tenth of that.
+    assert daemon.target().stall_s_total > 0.2
+
+    # The kernel's own readahead leaves a fault in eight, and of shuffled reads nearly all.
+    print(ordered := puppet.job("ordered"), shuffled := puppet.job("shuffled", scattered=True))
+    assert ordered[1] < JOB_PAGES / 8 / 3
+    assert shuffled[1] < JOB_PAGES / 5
+    until(lambda: 24 * MIB < daemon.target().burst_bytes_total < 48 * MIB)
+    address = hex(puppet.regions["ordered"][0] + 8 * MIB)
+    told = damond("why", "--audit", daemon.audit, "--address", address, "--action", "prefetch")
+    assert "ahead of a burst" in told.stdout
+    daemon.check_saving(puppet.cgroup)
+    assert puppet.damaged() == []
