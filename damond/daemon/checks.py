@@ -65,7 +65,7 @@ def _accounting() -> Iterator[Finding]:
         "best results",
         files.setting("/proc/pressure/memory"),
         "pressure stall information is on",
-        "pressure stall information is off, so waits for a swap disk go unseen",
+        "pressure stall information is off, so waits for reclaim go unseen",
         "Boot with: psi=1",
     )
     yield either(

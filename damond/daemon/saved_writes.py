@@ -17,7 +17,7 @@ class SavedWrites:
         try:
             cap.by_hour = folder.load(_NAME, DiskWrites).bytes_by_hour
         except InputError as error:
-            journal.note("state_damaged", f"{error}, so the day's disk writes count from 0")
+            journal.note("state_refused", f"{error}, so the day's disk writes count from 0")
         self._cap, self._folder, self._saved, self._due_s = cap, folder, cap.by_hour, 0.0
 
     def catch_up(self, *, now: bool = False) -> None:

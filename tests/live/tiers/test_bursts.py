@@ -16,9 +16,15 @@ def test_a_burst_is_fetched_and_explained_and_scattered_reads_are_not(rig, daemo
         puppet.allocate(name, mib)
     daemon.follow(puppet, tiers=["disk"])
     until(lambda: all(puppet.far(name) == 1 for name in puppet.regions))
+
+    def fetched_mib(name):
+        start, mib = puppet.regions[name]
+        spans = [(each["start"], each["end"]) for each in daemon.lines(event="burst")]
+        return sum(max(min(b, start + mib * MIB) - max(a, start), 0) for a, b in spans) / MIB
+
     puppet.trickle("dormant", 50)
     daemon.pass_ticks(8)
-    assert daemon.target().burst_bytes_total == 0
+    assert fetched_mib("dormant") == 0
     # Each read waits 1 ms, and the nominal cost is a tenth of that.
     assert daemon.target().stall_s_total > 0.2
 
@@ -26,7 +32,8 @@ def test_a_burst_is_fetched_and_explained_and_scattered_reads_are_not(rig, daemo
     print(ordered := puppet.job("ordered"), shuffled := puppet.job("shuffled", scattered=True))
     assert ordered[1] < JOB_PAGES / 8 / 3
     assert shuffled[1] < JOB_PAGES / 5
-    until(lambda: 24 * MIB < daemon.target().burst_bytes_total < 48 * MIB)
+    until(lambda: min(fetched_mib("ordered"), fetched_mib("shuffled")) >= 15)
+    assert fetched_mib("dormant") <= 8
     address = hex(puppet.regions["ordered"][0] + 8 * MIB)
     told = damond("why", "--audit", daemon.audit, "--address", address, "--action", "prefetch")
     assert "ahead of a burst" in told.stdout

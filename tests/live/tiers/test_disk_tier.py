@@ -29,7 +29,8 @@ def test_private_and_shared_memory_really_leave_ram_and_come_back_whole(rig, dae
     until(
         lambda: daemon.status().disk_written_bytes == pytest.approx(written_bytes() - before, 0.05)
     )
-    assert written_bytes() - before < 44 * MIB
+    # Only the reclaim that shared memory needs may write anything twice.
+    assert written_bytes() - before < daemon.target().paged_out_bytes_total + 8 * MIB
 
     daemon.control("restore")
     until(lambda: daemon.target().state == "paused")
