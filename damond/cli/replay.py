@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from damond import extras, footprint
+from damond.cli.tier_options import TiersOption
 from damond.cli.trace_options import Horizon, ModelFolder, settings_from, trace_argument
 from damond.output import whole_file
 from damond.text import printable
@@ -19,6 +20,7 @@ lazy from damond.replay.cluster import on_cluster
 lazy from damond.replay.many import Summary, on_all_cores, summarise
 lazy from damond.replay.result import Options, Result
 lazy from damond.replay.run import Listener, replay
+lazy from damond.replay.tiers import ZRAM_OR_DISK
 lazy from damond.report import replay_text, terminal
 lazy from damond.report.page import page_of, require_html
 lazy from damond.report.replay_page import ReplayPage
@@ -45,8 +47,11 @@ def command(
     ] = None,
     page_cost: Annotated[
         float | None,
-        duration_option("--page-cost", help="The stall of one refaulted page.", show_default="6us"),
+        duration_option(
+            "--page-cost", help="The stall of one compressed page.", show_default="6us"
+        ),
     ] = None,
+    tiers: TiersOption = None,
     horizon: Horizon = None,
     model: ModelFolder = None,
     as_recorded: Annotated[
@@ -67,8 +72,10 @@ def command(
     several = len(traces) > 1 or scheduler is not None
     if save is not None and stall_budget is not None:
         raise InputError("give --save or --stall-budget, not both.")
-    if as_recorded and (save, stall_budget, horizon) != (None, None, None):
-        raise InputError("--as-recorded takes its goal and horizon from the recording.")
+    if as_recorded and (save, stall_budget, horizon, tiers) != (None,) * 4:
+        raise InputError("--as-recorded takes its goal, horizon and tiers from the recording.")
+    if tiers and "zswap" not in tiers and {"zram", "disk"} <= set(tiers):
+        raise InputError(ZRAM_OR_DISK)
     if several and (audit or html):
         raise InputError("--audit and --html are about one trace, replayed on this machine.")
     if audit and html and realpath(audit) == realpath(html):
@@ -80,7 +87,7 @@ def command(
         save_share=save, stall_share=stall_budget, page_cost_s=page_cost, horizon_s=horizon
     )
 
-    options = Options(settings, as_recorded=as_recorded, model_folder=model)
+    options = Options(settings, as_recorded=as_recorded, model_folder=model, tiers=tiers)
     if not several:
         result = _one(traces[0], options, audit, html)
         if as_json:

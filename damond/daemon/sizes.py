@@ -2,7 +2,7 @@
 
 import psutil
 
-from damond.kernel import cgroups
+from damond.kernel import cgroups, swap
 from damond.kernel.memory import Memory
 from damond.memory import savings
 from damond.targets.scanner import TargetProcesses
@@ -30,7 +30,10 @@ class SizeMeter:
             sum(cgroups.number(c, "memory.current", 0) for c in cgroups.topmost(own))
         )
         parts_bytes = watched_bytes + (0 if found.cgroups <= own else skipped.total())
-        service_bytes = max(charged_bytes + out.far_bytes - out.pool_bytes, parts_bytes)
+        # zswap's pool is charged to the cgroup, and zram's is not.
+        zswap_bytes, zrams = memory.host.get("Zswap", 0), swap.zram_uses(memory.areas)
+        charged_bytes -= min(out.pool_bytes, zswap_bytes)
+        service_bytes = max(charged_bytes + out.far_bytes, parts_bytes)
         # Surveys are of different moments, so after a fork their sum can be too large.
         rest_bytes = min(service_bytes - watched_bytes, skipped.total())
         return Sizes(
@@ -40,7 +43,9 @@ class SizeMeter:
             found.cgroups <= own,
             out.far_bytes,
             out.pool_bytes,
-            memory.host.get("Zswapped", 0),
-            memory.host.get("Zswap", 0),
+            memory.host.get("Zswapped", 0) + sum(each.stored_bytes for each in zrams),
+            zswap_bytes + sum(each.ram_bytes for each in zrams),
             psutil.Process().memory_info().rss,
+            out.far_bytes - out.compressed_bytes,
+            out.node_bytes,
         )

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from damond.replay.result import Figures, Forecast
+from damond.replay.tiers import COMPRESSED, TierUse, name_of
 from damond.traces.ticks import Sizes, Tick
 from damond_policy.arrays import Floats
+from damond_policy.observation import TierTerms
 from damond_policy.plan import Plan
 from damond_policy.replay import scatter
 from damond_policy.replay.account import WARMUP_SHARE, ScoredSum
@@ -36,6 +38,11 @@ class Forecaster:
         self._last, self._daemon_bytes = Sizes(), _DAEMON_BYTES
         self._live_goal: tuple[float | None, float] | None = None
 
+    @property
+    def shares_cgroup(self) -> bool:
+        """Whether the recording says so."""
+        return bool(self._last.service_bytes) and not self._last.own_cgroups
+
     def add(self, tick: Tick, plan: Plan) -> None:
         seen, told, sizes = tick.observation, tick.observation.feedback, tick.sizes or Sizes()
         rows = self._scatter.step(seen, plan)
@@ -47,35 +54,45 @@ class Forecaster:
         # Version 1 has no sizes, but it says how much of each cell was far.
         far = told.far_share @ seen.cells.size_bytes if told and not tick.sizes else sizes.far_bytes
         unwatched = sum(sizes.skipped_bytes.get(kind, 0) for kind in _RECLAIMED_KINDS)
-        values = 1, sizes.service_bytes, sizes.watched_bytes, unwatched, far, sizes.pool_bytes
+        # A recording that names no tier is from when zswap was the only one.
+        recorded = {each.name or "zswap" for each in seen.tiers}
+        other_tiers = recorded != {name or "zswap" for name in plan.tier_names}
+        # Without the disk tier, what is in no pool is mostly pages of zeros, which do compress.
+        packed = max(far - sizes.uncompressed_bytes * ("disk" in recorded), 0)
+        packed *= not recorded.isdisjoint(COMPRESSED)
+        out = far + sizes.node_bytes, packed, sizes.pool_bytes, other_tiers
+        values = 1, sizes.service_bytes, sizes.watched_bytes, unwatched, *out
         self._sizes.add(seen.covered_s, np.outer([not acting, acting], values) * seen.covered_s)
         self._last = sizes
         # `damond record` has no model, and so is smaller than the daemon.
         self._daemon_bytes = (sizes.damond_bytes if tick.model_checksum else 0) or _DAEMON_BYTES
 
-    def finish(self, settings: Settings) -> Forecast | None:
+    def finish(
+        self, settings: Settings, tiers: Sequence[TierTerms], use: TierUse
+    ) -> Forecast | None:
         """None if there is no measurement, and too little to simulate."""
         (idle, acted), last = self._sizes.scored(), self._last
         if not (scored_s := float(idle[0] + acted[0])):
             return None
-        _, service, watched, unwatched, _, _ = (idle + acted) / scored_s
+        _, service, watched, unwatched, *_ = (idle + acted) / scored_s
         live = acted[0] > idle[0]
-        far, pool = acted[4:] / acted[0] if live else idle[4:] / idle[0]
+        far, packed, pool, other_tiers = acted[4:] / acted[0] if live else idle[4:] / idle[0]
         pool_shares = _POOL_SHARES
-        if service and (live or far >= _MIN_SAMPLE_BYTES) and far:
-            pool_shares = np.full(3, min(pool / far, 1))
+        if service and packed and (packed >= _MIN_SAMPLE_BYTES or (live and packed == far)):
+            pool_shares = np.full(3, min(pool / packed, 1))
         elif last.host_far_bytes >= _MIN_SAMPLE_BYTES:
             host_share = min(last.host_pool_bytes / last.host_far_bytes, 1)
             pool_shares = np.sort([*pool_shares[::2], host_share])[::-1]
             pool_shares[1] = host_share
-        freed = measured = far * (1 - pool_shares)
+        freed = measured = far - (np.full(3, min(pool, far)) if service else packed * pool_shares)
         asked = settings.model_fields_set & {"save_share", "stall_share"}
-        if simulated := not live or bool(asked and _goal(settings) != self._live_goal):
+        other_goal = asked and _goal(settings) != self._live_goal
+        if simulated := bool(not live or other_tiers or other_goal):
             if scored_s < _MIN_SCORED_S:
                 return None
+            out, packed_share = self._far_bytes(settings, scored_s, unwatched, tiers, use)
             # What was in swap without damond's doing is no gain.
-            out = self._far_bytes(settings, scored_s, unwatched) - (0 if live else far)
-            freed = out.clip(0) * (1 - pool_shares)
+            freed = (out - (0 if live else far)).clip(0) * (1 - pool_shares * packed_share)
         low, saving, high = map(round, freed.tolist())
         return Forecast(
             "simulated" if simulated else "measured",
@@ -87,17 +104,30 @@ class Forecaster:
             round(watched) if service else None,
             last.skipped_bytes,
             self._daemon_bytes,
+            bool(live and other_tiers),
         )
 
-    def _far_bytes(self, settings: Settings, scored_s: float, unwatched_bytes: float) -> Floats:
+    def _far_bytes(
+        self,
+        settings: Settings,
+        scored_s: float,
+        unwatched_bytes: float,
+        tiers: Sequence[TierTerms],
+        use: TierUse,
+    ) -> tuple[Floats, Floats]:
+        """What leaves fast RAM, and the share of that which is compressed."""
         size, far, refault = self._cells.scored() / scored_s
-        left = (
-            _RECLAIM_BUDGET_SHARE * settings.stall_share / settings.refault_cost_s(1) - refault[0]
-        )
+        packed_s, all_s = sum(use.byte_s.get(n, 0) for n in COMPRESSED), sum(use.byte_s.values())
+        packed_share = rest_share = packed_s / all_s if all_s else 0
+        # The kernel's reclaim fills the quickest tier behind swap, and never a node.
+        swaps = [each for each in tiers if each.name != "numa" and self._last.own_cgroups]
+        left = _RECLAIM_BUDGET_SHARE * settings.stall_share / settings.refault_cost_s(1)
+        left = (left - refault[0] * use.dearness) / (swaps[0].dearness if swaps else use.dearness)
         coldest = np.array([scatter.coldest_bytes(size[1:], left, skew) for skew in _SKEWS])
-        goal, unwatched_bytes = settings.save_share, unwatched_bytes * self._last.own_cgroups
+        goal, unwatched_bytes = settings.save_share, unwatched_bytes * bool(swaps)
         whole_bytes = size.sum() + unwatched_bytes
-        if self._last.own_cgroups:
+        if swaps:
+            rest_share = name_of(swaps[0]) in COMPRESSED
             wanted = coldest + unwatched_bytes * _UNWATCHED_SHARES * (left > 0)
             if goal is not None:
                 wanted = max(goal * whole_bytes - far[0], 0) * _AS_SIMULATED
@@ -108,8 +138,9 @@ class Forecaster:
             # Whole cells leave, with their warm pages, as if reads were even.
             rest = scatter.after_refill(far[1:]) * _AS_SIMULATED
             rest = np.minimum(rest, coldest[0] if goal is None else np.inf)
-        out: Floats = np.minimum(far[0] * _AS_SIMULATED + rest, whole_bytes)
-        return out
+        out = far[0] * _AS_SIMULATED + rest
+        shares = packed_share + (rest_share - packed_share) * rest / np.where(out, out, 1)
+        return np.minimum(out, whole_bytes), shares
 
 
 def _goal(settings: Settings) -> tuple[float | None, float]:
@@ -134,4 +165,5 @@ def together(targets: Sequence[Figures], scored_s: float) -> Forecast | None:
         **{f"{k}_bytes": total(k) for k in ("saving", "low", "high", "live", "service", "watched")},
         skipped_bytes=skipped,
         damond_bytes=max(each.damond_bytes for each, _ in parts),
+        other_tiers=any(each.other_tiers for each, _ in parts),
     )

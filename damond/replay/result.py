@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from damond.tiers import wear
+from damond.tiers.names import TierNames
 from damond_policy.replay.comparison import Outcome, Point
 from damond_policy.settings import Settings
 
@@ -18,6 +20,8 @@ class Options:
     """Use a recording's feedback, settings and start state, and so repeat its decisions."""
     model_folder: Path | None = None
     """Only to name it in the settings to use."""
+    tiers: TierNames | None = None
+    """In place of the trace's own."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class Forecast:
     watched_bytes: int | None
     skipped_bytes: dict[str, int]
     damond_bytes: int
+    other_tiers: bool = False
+    """Whether `live_bytes` was freed with other tiers than those replayed."""
     watched_share: float | None = field(init=False)
     net_bytes: int = field(init=False)
 
@@ -65,6 +71,9 @@ class Figures:
     """Idle age's refaults over damond's, at equal saving. Infinite (null) if damond has none."""
     saving_bytes: int | None
     forecast: Forecast | None
+    tier_bytes: dict[str, int] = field(default_factory=dict, kw_only=True)
+    """What damond keeps in each tier, on average."""
+    disk_bytes_per_day: int | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -80,4 +89,7 @@ class Result(Figures):
     verdict: Verdict
     targets: dict[str, Figures]
     curves: dict[str, list[Point]]
+    page_costs_s: dict[str, float]
+    """The stall of one page from each tier."""
+    disk_cap_bytes_per_day: int = wear.DEFAULT_BYTES
     version: int = VERSION

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from damond.replay import forecast, verdict
+from damond.replay import forecast, tiers, verdict
 from damond.replay.result import Figures, Forecast, Options, Result
 from damond.replay.source import Source
 from damond.traces import Tick, Trace, open_trace
@@ -71,11 +71,20 @@ def _begin(
         raise InputError(f"{trace.name}: {error}. Replay it without --as-recorded.") from None
 
 
-def _figures(comparison: Comparison, untouched_bytes: int, freed: Forecast | None) -> Figures:
-    policies = comparison.policies()
-    sizes = comparison.monitored_bytes, untouched_bytes
+def _figures(
+    comparison: Comparison,
+    uses: dict[Source, tiers.TierUse],
+    untouched_bytes: int,
+    freed: Forecast | None,
+) -> Figures:
+    policies = comparison.policies([source.charges(use) for source, use in uses.items()])
+    scored_s, sizes = comparison.scored_s, (comparison.monitored_bytes, untouched_bytes)
     ratio, saving_bytes = refault_ratio(policies), freed.saving_bytes if freed else None
-    return Figures(comparison.scored_s, *sizes, policies, ratio, saving_bytes, freed)
+    return Figures(
+        *(scored_s, *sizes, policies, ratio, saving_bytes, freed),
+        tier_bytes=tiers.mean_bytes(uses.values(), scored_s),
+        disk_bytes_per_day=tiers.disk_bytes_per_day(uses.values(), scored_s),
+    )
 
 
 def _result(
@@ -83,25 +92,27 @@ def _result(
 ) -> Result:
     page_cost_s = options.settings.page_cost_s
     rows = {name: source.account.finish() for name, source in sources.items()}
-    targets = {}
+    targets, uses = {}, {}
     for name, source in sources.items():
         foreseen = source.forecaster if trace.residency_known else None
         own = source.engine.settings.model_copy(update={"page_cost_s": page_cost_s})
-        freed = foreseen.finish(own) if foreseen else None
+        use = uses[source] = source.tier_account.finish(rows[name]["damond"][0])
+        freed = foreseen.finish(own, source.tiers, use) if foreseen else None
         comparison = Comparison([rows[name]], page_cost_s)
-        targets[name] = _figures(comparison, source.account.untouched_bytes, freed)
+        targets[name] = _figures(comparison, {source: use}, source.account.untouched_bytes, freed)
     whole = Comparison(list(rows.values()), page_cost_s, trace.stretch)
     untouched = sum(each.untouched_bytes * each.scored_s for each in targets.values())
     freed = forecast.together(list(targets.values()), whole.scored_s)
-    figures = _figures(whole, round(untouched / (whole.scored_s or 1)), freed)
+    figures = _figures(whole, uses, round(untouched / (whole.scored_s or 1)), freed)
     longest = max(sources.values(), key=lambda source: source.watched_s)
     settings = longest.engine.settings.model_copy(update={"page_cost_s": page_cost_s})
     watched_s = sum(source.watched_s for source in sources.values())
     by_idle_age = sum(source.by_idle_age_s for source in sources.values()) / (watched_s or 1)
     ramp = verdict.ramp_remarks(targets.values(), settings) if trace.can_judge else []
-    judged = verdict.judge(figures, settings, trace.can_judge, options.model_folder)
+    names = [name for name in map(tiers.name_of, longest.tiers) if name != tiers.UNNAMED]
+    judged = verdict.judge(figures, settings, trace.can_judge, options.model_folder, names)
     if ramp and judged.code != "helps":
-        judged = verdict.judge(figures, settings, False, options.model_folder)
+        judged = verdict.judge(figures, settings, False, options.model_folder, names)
     parts = verdict.in_ram(figures, trace.residency_known), judged.text
     judged = replace(judged, text=" ".join(parts if freed else parts[::-1]))
     remarks = trace.remarks + remarks + ramp
@@ -109,7 +120,10 @@ def _result(
         held_bytes = sum(source.held_byte_s for source in sources.values()) / (
             longest.watched_s or 1
         )
-        remarks += verdict.remarks(figures, targets.values(), settings, by_idle_age, held_bytes)
+        dear = settings.model_copy(update={"page_cost_s": page_cost_s * uses[longest].dearness})
+        remarks += verdict.remarks(figures, targets.values(), dear, by_idle_age, held_bytes)
+        remarks += verdict.tier_remarks(figures, sources.values())
+    dearness = {k: v for each in sources.values() for k, v in each.tier_account.dearness.items()}
     return Result(
         **vars(figures),
         trace=trace.name,
@@ -123,4 +137,5 @@ def _result(
         verdict=judged,
         targets=targets,
         curves=whole.curves(),
+        page_costs_s={name: page_cost_s * dearness[name] for name in figures.tier_bytes},
     )

@@ -2,12 +2,15 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from damond.config.tunables import settings_as_toml, show
 from damond.replay.result import Figures, Verdict
+from damond.replay.source import Source
+from damond.replay.tiers import CAVEATS, ZRAM_OR_DISK
 from damond.text import printable
+from damond.tiers import wear
 from damond.units import format_duration, format_share, format_size
 from damond_policy.replay.account import WARMUP_SHARE
 from damond_policy.settings import Settings
@@ -28,9 +31,15 @@ def percent(share: float) -> str:
     return f"{share:.1%}" if share >= 0.01 else f"{share * 100:.2g}%"
 
 
-def judge(figures: Figures, settings: Settings, can_judge: bool, model: Path | None) -> Verdict:
+def judge(
+    figures: Figures,
+    settings: Settings,
+    can_judge: bool,
+    model: Path | None,
+    tiers: Sequence[str] = (),
+) -> Verdict:
     own, baseline = figures.policies["damond"], figures.policies["idle_age"]
-    config = _config(settings, model)
+    config = _config(settings, model, tiers)
     if not can_judge:
         text = (
             "This trace can't tell whether damond would help: see the remarks. "
@@ -84,11 +93,13 @@ def _stalls(stall_share: float, settings: Settings) -> str:
     return f"{text}the default budget of {budget}{advice}."
 
 
-def _config(settings: Settings, model: Path | None) -> str:
+def _config(settings: Settings, model: Path | None, tiers: Sequence[str]) -> str:
     lines = ["[defaults]", *settings_as_toml(settings).splitlines()]
     # The one knob is stated even where it is the default.
     if settings.save_share is None and settings.stall_share == Settings().stall_share:
         lines.append(f'stall_budget = "{show("stall_share", settings.stall_share)}"')
+    if tiers:
+        lines.append(f"tiers = {json.dumps(tiers)}")
     if model:
         lines.append(f"model = {json.dumps(printable(str(model.resolve())), ensure_ascii=False)}")
     return "\n".join(lines)
@@ -116,7 +127,8 @@ def in_ram(figures: Figures, residency_known: bool) -> str:
     if freed.basis == "measured":
         text += ", with its own settings"
     elif freed.live_bytes is not None:
-        text += f", where the live run freed {mib(freed.live_bytes)} MiB with another goal"
+        other = "other tiers" if freed.other_tiers else "another goal"
+        text += f", where the live run freed {mib(freed.live_bytes)} MiB with {other}"
     if freed.service_bytes:
         kinds = [f"{mib(n)} MiB {printable(k)}" for k, n in freed.skipped_bytes.items() if n >> 20]
         text += f". It watched {freed.watched_share:.0%} of {mib(freed.service_bytes)} MiB"
@@ -187,6 +199,29 @@ def remarks(
             "age decided. `damond train` fits a model to a workload."
         )
     return found
+
+
+def tier_remarks(figures: Figures, sources: Iterable[Source]) -> list[str]:
+    """Where the daemon would not do with the tiers as the replay did."""
+    found = [text for name, text in CAVEATS.items() if name in figures.tier_bytes]
+    for source in sources:
+        names = {each.name for each in source.tiers}
+        if {"zram", "disk"} <= names:
+            found.append(ZRAM_OR_DISK)
+        if "disk" in names and source.forecaster and source.forecaster.shares_cgroup:
+            found.append(
+                "A target shares its cgroup. While zswap is on, it can go to disk only from one "
+                "of its own, which the simulation assumes."
+            )
+    own, baseline = figures.policies["damond"], figures.policies["idle_age"]
+    if figures.refault_ratio >= _WORSE and baseline.stall_share < _WORSE * own.stall_share:
+        found.append("Idle age stalls less here: more of damond's refaults are from a slow tier.")
+    if (figures.disk_bytes_per_day or 0) > wear.DEFAULT_BYTES:
+        found.append(
+            "Writes to disk may pass the cap. The daemon would then keep less there than is "
+            "simulated, unless `disk_writes_per_day` is raised."
+        )
+    return list(dict.fromkeys(found))
 
 
 def _moved_bytes_per_s(figures: Figures) -> float:

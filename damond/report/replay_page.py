@@ -11,6 +11,7 @@ lazy from matplotlib.image import imsave
 
 from damond.replay.result import Options, Result
 from damond.replay.sample import DecisionSample
+from damond.replay.tiers import UNNAMED
 from damond.report import page, replay_charts, replay_words
 from damond_policy.decide.reasons import Decision
 from damond_policy.predict.features import FEATURES
@@ -25,7 +26,7 @@ _TIME_LABELS, _ADDRESS_LABELS = 6, 5
 # From the bottom up: a layer's name, its label, its colour, and how strongly a little of it shows.
 _LAYERS = (
     ("unseen", "not monitored", "#e8dfc8", 1.0),
-    ("far", "in zswap", "#c4def0", 1.0),
+    ("far", "in {}", "#c4def0", 1.0),
     ("accessed", "accessed", "#39424e", 0.6),
     ("pageout", "paged out", page.BLUE, 0.4),
     ("prefetch", "prefetched", "#00b377", 0.4),
@@ -62,11 +63,12 @@ class ReplayPage:
             words=replay_words,
             targets=targets[:MAX_LISTED_TARGETS],
             curve=page.chart(lambda axes: replay_charts.curves(axes, result), 10.5, 4),
-            pictures=[self._section(name, image) for name, image in images.items()],
+            pictures=[self._section(name, image, result) for name, image in images.items()],
             meanings={each.name: [each.meaning, each.unit] for each in FEATURES},
         )
 
-    def _section(self, target: str, image: Image) -> dict[str, object]:
+    def _section(self, target: str, image: Image, result: Result) -> dict[str, object]:
+        tiers = " or ".join(result.targets[target].tier_bytes).replace(UNNAMED, "zswap or zram")
         layers, bands = image.layers | {"unseen": 1 - image.layers["seen"]}, image.bands
         several = len(np.unique(bands.space)) > 1
         addresses = [
@@ -76,7 +78,7 @@ class ReplayPage:
         return {
             "target": target,
             "layers": [
-                (name, label, colour, _png(layers[name] ** power, colour))
+                (name, label.format(tiers), colour, _png(layers[name] ** power, colour))
                 for name, label, colour, power in _LAYERS
                 if name != "unseen" or layers[name].any()
             ],

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from damond.replay.result import Figures, Result
+from damond.replay.tiers import CAVEATS
 from damond.replay.verdict import mib
 from damond.report import replay_words as words
 from damond.text import printable
@@ -62,6 +63,9 @@ def show_comparison(console: Console, result: Result) -> None:
     console.print(_table(words.HEADINGS, words.policy_rows(result)))
     console.print()
     paragraph(console, words.legend(result), "dim")
+    if text := words.in_tiers(result):
+        console.print()
+        paragraph(console, text)
 
 
 def show_verdict(console: Console, result: Result) -> None:
@@ -125,6 +129,9 @@ def show_summary(console: Console, summary: Summary) -> None:
         for name, each in zip(_short_names(summary), summary.traces, strict=True)
     ]
     console.print(_table(("Trace", *words.TARGET_HEADINGS, "Verdict"), rows))
+    for row, each in zip(rows, summary.traces, strict=True):
+        if text := words.in_tiers(each):
+            paragraph(console, f"{row[0]}: {text}", lead="- ")
     _show_remarks(console, _joint_remarks([row[0] for row in rows], summary.traces))
     heading(console, "Verdict")
     paragraph(console, _overall(summary))
@@ -136,13 +143,18 @@ def show_summary(console: Console, summary: Summary) -> None:
 def _joint_remarks(names: Sequence[str], results: Sequence[Result]) -> list[str]:
     pairs = zip(names, results, strict=True)
     judged = [(name, each) for name, each in pairs if each.verdict.code != "cannot_judge"]
-    remarks = [f"{name}: {remark}" for name, each in judged for remark in each.remarks]
+    # A tier's caveat is the same for all.
+    remarks = [
+        remark if remark in CAVEATS.values() else f"{name}: {remark}"
+        for name, each in judged
+        for remark in each.remarks
+    ]
     if unjudged := len(results) - len(judged):
         remarks.append(
             f"Too short, coarse or empty to judge: {unjudged} of the traces. "
             "Replay one alone to see why."
         )
-    return remarks
+    return list(dict.fromkeys(remarks))
 
 
 def _short_names(summary: Summary) -> list[str]:

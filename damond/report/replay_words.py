@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from damond.replay.result import Figures, Result
+from damond.replay.tiers import COMPRESSED, UNNAMED
 from damond.replay.verdict import mib, percent
 from damond.units import format_count, format_duration, format_share, format_size
 from damond_policy.replay.comparison import Outcome
@@ -105,11 +106,33 @@ def about(result: Result) -> str:
     )
 
 
+def in_tiers(result: Result) -> str:
+    """Where damond would keep the memory. Empty if the tiers have no names."""
+    if set(result.tier_bytes) == {UNNAMED}:
+        return ""
+    parts = [f"{name} {_size(size)}" for name, size in result.tier_bytes.items()]
+    text = f"In each tier, on average: {', '.join(parts)}."
+    if (written_bytes := result.disk_bytes_per_day) is not None:
+        cap_bytes = result.disk_cap_bytes_per_day
+        text += (
+            f" These moves would write at most {_size(written_bytes)} a day to disk, "
+            f"{'over' if written_bytes > cap_bytes else 'within'} the default cap of "
+            f"{format_size(cap_bytes)}."
+        )
+    return text
+
+
 def legend(result: Result) -> str:
+    costs = [
+        f"{format_duration(cost_s)} a page{f' from {name}' * (name != UNNAMED)}"
+        for name, cost_s in result.page_costs_s.items()
+    ]
+    peers = " The other policies move memory on to a slower tier by idle age." * (len(costs) > 1)
+    more = ", which is more than is freed" * any(name in COMPRESSED for name in result.tier_bytes)
     return (
-        "Saved: the share of the watched memory that is paged out, which is more than is freed. "
+        f"Saved: the share of the watched memory that is paged out{more}. "
         "Idle age and LRU are tuned to damond's saving. DAMON_RECLAIM is idle age at its default "
         "of 120 s. The oracle sees a horizon ahead. Stalls: the share of time, at "
-        f"{format_duration(result.settings['page_cost_s'] or 0)} a page. Promoted: the share of "
+        f"{', '.join(costs)}.{peers} Promoted: the share of "
         "memory that comes back each minute. Wasted: prefetched, then unused for a horizon."
     )

@@ -43,6 +43,10 @@ class Sizes(msgspec.Struct, array_like=True, frozen=True):
     host_far_bytes: _Bytes = 0
     host_pool_bytes: _Bytes = 0
     damond_bytes: _Bytes = 0
+    uncompressed_bytes: _Bytes = 0
+    """The part of `far_bytes` that is in neither zswap nor zram."""
+    node_bytes: _Bytes = 0
+    """On a slow node, and not in `far_bytes`."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from damond_policy.arrays import Floats
+from damond_policy.arrays import Bools, Floats
 from damond_policy.observation import Observation
 from damond_policy.plan import Plan
 from damond_policy.replay.blocks import Future, TickBlock, TickBlocks
@@ -52,6 +52,11 @@ class Account:
     def untouched_bytes(self) -> int:
         """Memory that was monitored to the end and never seen accessed."""
         return self._ledger.untouched_bytes
+
+    @property
+    def far(self) -> Bools:
+        """What is far now, under the first planner."""
+        return self._blocks.far
 
     def add(self, observation: Observation, plans: Sequence[Plan]) -> None:
         """Note a tick, and what each planner decided after it."""

@@ -79,6 +79,11 @@ class TickBlocks:
         # Each block, with how long its cells stay unused from its start: infinite if throughout.
         self._held = deque[tuple[TickBlock, Floats]]()
 
+    @property
+    def far(self) -> Bools:
+        """What is far now, under the first planner."""
+        return self._tiers[0].far
+
     def add(self, seen: Observation, plans: Sequence[Plan]) -> Iterator[tuple[TickBlock, Future]]:
         """Note a tick, and give the blocks whose futures are now known."""
         cells = self._first.cells

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class Outcome:
     saved_bytes: int
     refault_bytes: int
     stall_share: float
-    """Of a target's time, at the stated cost for each refaulted page."""
+    """Of a target's time, at each refaulted page's cost in its tier."""
     promotion_share_per_min: float
     """What came back, by refault or prefetch, as a share of the monitored memory."""
     pageout_bytes: int
@@ -39,6 +39,26 @@ class Point:
     saved_share: float
     refault_bytes: int
     age_s: float | None
+
+
+@dataclass(frozen=True)
+class Charges:
+    """What one source's refaults cost, in multiples of `page_cost_s`."""
+
+    own: float
+    """damond's mean."""
+    dearness: Floats
+    least_idle_s: Floats
+    """Both for each tier. The other policies move a cell on when it has been idle this long."""
+
+    def of_peer(self, refault_bytes: float, ages: Floats) -> float:
+        """Bytes times their dearness. Exact for an idle age, and at most this for the others.
+
+        `ages` is the idle-age sweep, whose refaults at an age are all that were at least as old.
+        """
+        older_bytes = np.interp(self.least_idle_s[1:], ledger.AGES_S, ages[REFAULT, :-1])
+        dearer = np.diff(self.dearness) @ np.minimum(older_bytes, refault_bytes)
+        return float(refault_bytes * self.dearness[0] + dearer)
 
 
 def position_saving(sums: Floats, far: float) -> float:
@@ -60,24 +80,39 @@ class Comparison:
         flat = sum(row.reshape(1).view(float) for row in rows)
         self.row = np.asarray(flat).view(rows[0].dtype).reshape(())
         self.scored_s = stretch * max(float(row["watched_s"]) for row in rows)
-        self._page_cost_s = page_cost_s
+        self._rows, self._page_cost_s = rows, page_cost_s
         self._monitored = float(self.row["monitored"])
         self.monitored_bytes = round(_over(self._monitored, self.scored_s))
         self._ages, self._lru = ledger.swept(self.row["idle_age"]), ledger.swept(self.row["lru"])
 
-    def policies(self) -> dict[str, Outcome]:
-        """`idle_age` and `lru` are at damond's saving; `damon_reclaim` is idle age at 120 s."""
+    def policies(self, charges: Sequence[Charges] = ()) -> dict[str, Outcome]:
+        """`idle_age` and `lru` are at damond's saving; `damon_reclaim` is idle age at 120 s.
+
+        `charges` has one for each source. Without it, every page costs `page_cost_s`.
+        """
         own, ages_s = self.row["damond"][0], ledger.AGES_S
         position = position_saving(self._ages, own[FAR])
         age_s = float(np.interp(position, np.arange(len(ages_s)), ages_s)) if own[FAR] else None
-        reclaim = self._ages[:, ledger.RECLAIM_INDEX]
-        return {
-            "damond": self._outcome(own),
-            "idle_age": replace(self._outcome(at(self._ages, position)), age_s=age_s),
-            "lru": self._outcome(at(self._lru, position_saving(self._lru, own[FAR]))),
-            "damon_reclaim": replace(self._outcome(reclaim), age_s=ledger.RECLAIM_AGE_S),
-            "oracle": self._outcome(self.row["oracle"]),
-        }
+        lru_position = position_saving(self._lru, own[FAR])
+
+        def peers(row: np.ndarray, ages: Floats) -> dict[str, Floats]:
+            return {
+                "idle_age": at(ages, position),
+                "lru": at(ledger.swept(row["lru"]), lru_position),
+                "damon_reclaim": ages[:, ledger.RECLAIM_INDEX],
+                "oracle": row["oracle"],
+            }
+
+        totals = {"damond": own, **peers(self.row, self._ages)}
+        extra_bytes = dict.fromkeys(totals, 0.0)
+        for row, each in zip(self._rows, charges, strict=False):
+            if (each.dearness == 1).all() and each.own == 1:
+                continue
+            extra_bytes["damond"] += row["damond"][0, REFAULT] * (each.own - 1)
+            for name, sums in peers(row, ages := ledger.swept(row["idle_age"])).items():
+                extra_bytes[name] += each.of_peer(sums[REFAULT], ages) - sums[REFAULT]
+        named_s = {"idle_age": age_s, "damon_reclaim": ledger.RECLAIM_AGE_S}
+        return {n: self._outcome(totals[n], extra_bytes[n], named_s.get(n)) for n in totals}
 
     def curves(self) -> dict[str, list[Point]]:
         """Saving against refaults for each policy that has a setting, by rising saving."""
@@ -98,9 +133,9 @@ class Comparison:
     def _point(self, sums: Floats, age_s: float | None) -> Point:
         return Point(_over(sums[FAR], self._monitored), round(sums[REFAULT]), age_s)
 
-    def _outcome(self, sums: Floats) -> Outcome:
+    def _outcome(self, sums: Floats, extra_bytes: float, age_s: float | None) -> Outcome:
         far, refault, pageout, prefetch, wasted = sums.tolist()
-        stall_s = refault / COST_BYTES * self._page_cost_s
+        stall_s = (refault + extra_bytes) / COST_BYTES * self._page_cost_s
         return Outcome(
             saved_share=_over(far, self._monitored),
             saved_bytes=round(_over(far, self.scored_s)),
@@ -110,6 +145,7 @@ class Comparison:
             pageout_bytes=round(pageout),
             prefetch_bytes=round(prefetch),
             wasted_prefetch_bytes=round(wasted),
+            age_s=age_s,
         )
 
 
