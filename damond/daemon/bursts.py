@@ -9,6 +9,7 @@ from damond.audit.journal import Journal
 from damond.memory.bursts import Reaction, Watch
 from damond.memory.objects import MemoryObject
 from damond.memory.orders import HoldReason
+from damond.units import format_size
 from damond_policy.cells import Cells
 from damond_policy.decide.bursts import BurstDetector, Habits
 from damond_policy.engine import Engine
@@ -50,12 +51,13 @@ class Bursts:
             self.note("burst", each.cells, each.reason, time_s)
         return bool(reactions)
 
-    def note(self, event: str, cells: Cells, reason: str, time_s: float) -> None:
+    def note(self, event: str, cells: Cells, why: str, time_s: float) -> None:
         """A line for each run of cells."""
         firsts = np.flatnonzero(~cells.follows)
         runs = cells.space[firsts], cells.start[firsts], cells.end[np.roll(firsts, -1) - 1]
         for space, start, end in np.column_stack(runs).tolist():
             where = {"space": space, "start": start, "end": end}
+            reason = f"fetched {format_size(end - start)}: {why}"
             self._journal.audit.event(
                 event, target=self._name, time_s=time_s, **where, reason=reason
             )

@@ -157,7 +157,7 @@ class Target:
             return
         self.tracker.carry_out("prefetch", plan.prefetch, plan)
         if len(used := np.setdiff1d(self.tracker.to_promote, plan.prefetch)):
-            reason = "promoted from the slow node: it is in use, and that wasn't foreseen"
+            reason = "it is in use on the slow node, which wasn't foreseen"
             self.bursts.note("promote", plan.cells.take(used), reason, plan.time_s)
             self.tracker.submit("promote", used, plan.time_s)
         self.tracker.submit("refresh", plan.refresh, plan.time_s)

@@ -6,9 +6,11 @@ and so do `damond clean-up` and the next start, in case that shell was killed to
 
 import fcntl
 import json
+import math
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,13 +19,24 @@ from typing import BinaryIO
 from damond.kernel import files
 
 NOTE = Path("/run/damond/cgroup.override")
+_MOMENT_S = 2.0
 
 
 class Overrides:
-    """Only one thread may use it."""
+    """Only one thread may set anything."""
 
     def __init__(self) -> None:
         self._guard: subprocess.Popen[bytes] | None = None
+        self._recent: dict[Path, tuple[str, float]] = {}
+
+    def hidden(self, path: Path) -> str | None:
+        """The owner's value, if one that was read a moment ago may have been ours."""
+        old, until_s = self._recent.get(path, (None, 0.0))
+        return old if time.monotonic() < until_s else None
+
+    def _remember(self, path: Path, old: str, for_s: float) -> None:
+        kept = {each: found for each, found in self._recent.items() if self.hidden(each)}
+        self._recent = kept | {path: (old, time.monotonic() + for_s)}
 
     @contextmanager
     def setting(self, path: Path, value: str) -> Iterator[None]:
@@ -40,10 +53,12 @@ class Overrides:
             _undo(note)
             old = files.read(path).decode().strip()
             note.write(json.dumps([str(path), path.parent.stat().st_ino, old, value]).encode())
+            self._remember(path, old, math.inf)
             try:
                 files.write(path, value)
                 yield
             finally:
+                self._remember(path, old, _MOMENT_S)
                 _undo(note)
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from damond import spaces
-from damond.kernel import moves, ranges, shmem
+from damond.kernel import moves, pagemap, ranges, shmem
 from damond.kernel.files import PAGE_BYTES
 from damond.kernel.pagemap import Flags
 from damond.kernel.process import Process
@@ -107,7 +107,8 @@ class SharedMemory:
                 with suppress(ProcessLookupError):
                     moves.page_out(view.process, view.addresses(left[view.shows(left, left + 1)]))
             if not self.shared:
-                file.page_out(pages)
+                # One that is on its way to a disk would be written a second time.
+                file.page_out(pages[~pagemap.swapped(self.page_flags(ranges.from_pages(pages)))])
 
     def touch(self, pages: Ints) -> None:
         with self._opened() as file:

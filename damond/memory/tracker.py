@@ -227,6 +227,8 @@ class MemoryTracker:
         self._least_stranded_bytes = min(self._least_stranded_bytes, stranded_bytes)
         enough_bytes = max(MIN_STRANDED_BYTES, MIN_STRANDED_SHARE * self.savings.far_bytes)
         looking = time_s < self._remap_from_s or self._outcomes.awaits("remap")
+        # Pages that are being written look the same.
+        looking |= self.ladder.has("disk") and self._outcomes.awaits("pageout", "sink")
         if stranded_bytes - self._least_stranded_bytes < enough_bytes or looking:
             return
         held = [*held_spaces, *(space for space in self._objects if not spaces.is_process(space))]

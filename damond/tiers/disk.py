@@ -24,6 +24,8 @@ ALLOW_REACTION = "Give the service the drop-in bursts.conf: see docs/tiers.md."
 # How long to wait for a batch of reads or writes, in turn.
 _WAITS_S = tuple(0.001 * 2**doubled for doubled in range(11))
 _LEAST_IDLE_S = 10.0
+_RECLAIM_BYTES = 512 << 10
+_FEW_WRITTEN = 1 / 32
 
 
 class Disk(SwapTier):
@@ -81,7 +83,7 @@ class Disk(SwapTier):
     @contextmanager
     def _writing(self, cgroup: Path, size_bytes: int) -> Iterator[None]:
         """Steer a cgroup's pages past zswap, and count what is written."""
-        before = swap.SwapTotals.read().device_bytes
+        before = _written_bytes()
         with ExitStack() as stack:
             if zswap.enabled():
                 stack.enter_context(self.overrides.setting(cgroup / "memory.zswap.max", "0"))
@@ -89,18 +91,21 @@ class Disk(SwapTier):
                 yield
             finally:
                 # The total is the host's.
-                self.writes.add(min(swap.SwapTotals.read().device_bytes - before, 2 * size_bytes))
+                self.writes.add(min(_written_bytes() - before, 2 * size_bytes))
 
     def send(self, owner: MemoryObject, pages: Ints) -> tuple[int, bool]:
         """A page that has been written stays in RAM as swap cache, until it is reclaimed again."""
         cgroup, exact = cgroups.charged(owner.cgroup), _keeps_slots(owner, Memory())
-        cached_bytes = 0 if exact else cgroups.memory_stat(cgroup)["swapcached"]
         with self._writing(cgroup, len(pages) * PAGE_BYTES):
+            before = _written_bytes()
             owner.page_out(pages)
-            if len(sent := swapped(owner, pages)) and exact:
-                _drop_through_mapping(owner, sent)
-            elif len(sent):
-                _drop_by_reclaim(cgroup, cached_bytes, len(sent) * PAGE_BYTES)
+            sent = swapped(owner, pages)
+            # Pages that the disk had already are gone at once, and mapping them would read them.
+            if _written_bytes() - before > _FEW_WRITTEN * len(sent) * PAGE_BYTES > 0:
+                if exact:
+                    _drop_through_mapping(owner, sent)
+                else:
+                    _drop_by_reclaim(cgroup, len(sent) * PAGE_BYTES)
         return len(sent) * PAGE_BYTES, True
 
     def reclaim(self, cgroup: Path, size_bytes: int) -> Reclaimed:
@@ -132,6 +137,7 @@ def _keeps_slots(owner: MemoryObject, memory: Memory) -> bool:
 
 def _drop_through_mapping(owner: MemoryObject, pages: Ints) -> None:
     """Map them and page them out again. One that is still being written stays mapped."""
+    owner.begin_fetch(ranges.from_pages(pages))
     owner.bring_back(pages, pages[:0])
     for wait_s in _WAITS_S:
         time.sleep(wait_s)
@@ -140,11 +146,19 @@ def _drop_through_mapping(owner: MemoryObject, pages: Ints) -> None:
             break
 
 
-def _drop_by_reclaim(cgroup: Path, cached_bytes: int, size_bytes: int) -> None:
-    """The kernel takes the coldest pages, which are mostly these."""
+def _drop_by_reclaim(cgroup: Path, size_bytes: int) -> None:
+    """The kernel takes these first, but for the last few. They need no write, and others do."""
     for wait_s in _WAITS_S[:-3]:
         time.sleep(wait_s)
-        if not (stat := cgroups.memory_stat(cgroup))["file_writeback"]:
+        if not cgroups.memory_stat(cgroup).get("file_writeback"):
             break
-    if (size_bytes := min(stat["swapcached"] - cached_bytes, size_bytes)) > 0:
-        moves.reclaim(cgroup, size_bytes)
+    before, host = _written_bytes(), Memory().host
+    for _ in range(size_bytes // _RECLAIM_BYTES + 1):
+        if swap.swap_use(cgroup, host, []).stranded_bytes < 2 * _RECLAIM_BYTES:
+            break
+        if not moves.reclaim(cgroup, _RECLAIM_BYTES) or _written_bytes() > before:
+            break
+
+
+def _written_bytes() -> int:
+    return swap.SwapTotals.read().device_bytes

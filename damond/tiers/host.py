@@ -17,7 +17,7 @@ from damond.tiers.zram import Zram
 class HostTiers:
     def __init__(self) -> None:
         self.disk, self.node = Disk(), SlowNode()
-        tiers: list[Tier] = [zswap.Zswap(), Zram(), self.disk, self.node]
+        tiers: list[Tier] = [zswap.Zswap(self.disk.overrides), Zram(), self.disk, self.node]
         self._by_name = {tier.name: tier for tier in tiers}
 
     def close(self) -> None:

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,7 +70,11 @@ class SwapTier(ABC):
         return None
 
     def capacity(self, cgroup: Path, memory: Memory) -> Capacity:
-        stores = [*self._stores(cgroup, memory), *cgroup_stores(cgroup, memory, "swap")]
+        stores = list(self._stores(cgroup, memory))
+        # Past memory.swap.high, the kernel throttles the cgroup's allocations.
+        for folder, kind in product(cgroups.lineage(cgroup), ("max", "high")):
+            limit = memory.number(folder, f"memory.swap.{kind}")
+            stores += cgroup_store(folder, memory, "swap", kind, limit)
         if why := next((why for free, why in stores if free < 2 * _BATCH_BYTES), None):
             return Capacity(0, why)
         return Capacity(min(free for free, _ in stores) - _BATCH_BYTES)
@@ -104,16 +109,14 @@ def swapped(owner: MemoryObject, pages: Ints) -> Ints:
     return found
 
 
-def cgroup_stores(cgroup: Path, memory: Memory, store: str) -> Iterator[Store]:
-    """The limits on `swap` or `zswap` above a cgroup."""
-    for folder in cgroups.lineage(cgroup):
-        # Past memory.swap.high, the kernel throttles the cgroup's allocations.
-        for kind in ("max", "high") if store == "swap" else ("max",):
-            name = f"memory.{store}.{kind}"
-            if (limit := memory.number(folder, name)) < math.inf:
-                free = FULL_SHARE * limit - memory.number(folder, f"memory.{store}.current", 0)
-                full = f"{store} is full: {folder} is at its {name}"
-                yield free, full if limit else f"{folder} may not use {store}: its {name} is 0"
+def cgroup_store(folder: Path, memory: Memory, store: str, kind: str, limit: float) -> list[Store]:
+    """A cgroup's limit on `swap` or `zswap`, if it has one."""
+    if math.isinf(limit):
+        return []
+    name = f"memory.{store}.{kind}"
+    free = FULL_SHARE * limit - memory.number(folder, f"memory.{store}.current", 0)
+    full = f"{store} is full: {folder} is at its {name}"
+    return [(free, full if limit else f"{folder} may not use {store}: its {name} is 0")]
 
 
 def device_store(memory: Memory, *, zram: bool) -> Store:

@@ -8,10 +8,11 @@ from functools import cache
 from pathlib import Path
 
 from damond.findings import Finding, either
-from damond.kernel import files, swap
+from damond.kernel import cgroups, files, swap
 from damond.kernel.memory import Memory
+from damond.kernel.overrides import Overrides
 from damond.tiers.compressed import CompressedTier
-from damond.tiers.swapped import Store, cgroup_stores
+from damond.tiers.swapped import Store, cgroup_store
 from damond.tiers.tier import FULL_SHARE
 from damond.units import format_size
 
@@ -25,6 +26,11 @@ ENCRYPT_SWAP = "If targets hold secrets, put swap on dm-crypt: see `swap` in cry
 
 class Zswap(CompressedTier):
     name = "zswap"
+
+    def __init__(self, overrides: Overrides) -> None:
+        """`overrides` are the disk tier's, which shuts zswap for moments."""
+        super().__init__()
+        self._overrides = overrides
 
     def findings(self) -> Iterator[Finding]:
         memory = Memory()
@@ -78,7 +84,11 @@ class Zswap(CompressedTier):
             return
         pool_bytes = host["MemTotal"] * memory.number(ZSWAP, "max_pool_percent") / 100
         yield FULL_SHARE * pool_bytes - host.get("Zswap", 0), "zswap is full"
-        yield from cgroup_stores(cgroup, memory, "zswap")
+        for folder in cgroups.lineage(cgroup):
+            limit = memory.number(folder, "memory.zswap.max")
+            if not limit and (old := self._overrides.hidden(folder / "memory.zswap.max")):
+                limit = float(old.replace("max", "inf"))
+            yield from cgroup_store(folder, memory, "zswap", "max", limit)
 
     def _totals(self) -> tuple[int, int]:
         totals = swap.SwapTotals.read()

@@ -9,7 +9,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from waitress.trigger import trigger
 
-from damond.api.metrics import TIER_METRICS, DAEMON_METRICS, TARGET_METRICS
+from damond.api.metrics import DAEMON_METRICS, TARGET_METRICS, TIER_METRICS
 from damond.api.server import serve
 from damond_policy.errors import DamondError
 
@@ -98,7 +98,9 @@ def test_the_alert_rules_use_metrics_that_exist(curl):
 
 def test_the_manual_lists_every_metric():
     manual = (ROOT / "docs/api.md").read_text()
-    assert [name for name in DAEMON_METRICS | TARGET_METRICS | TIER_METRICS if f"`{name}`" not in manual] == []
+    assert [
+        name for name in DAEMON_METRICS | TARGET_METRICS | TIER_METRICS if f"`{name}`" not in manual
+    ] == []
 
 
 def test_tcp_serves_the_metrics_and_nothing_else(loop, tmp_path):

@@ -1,6 +1,5 @@
 """The engine over single pages, with a kernel that reclaims the least recently used."""
 
-
 import numpy as np
 import pytest
 

@@ -67,7 +67,9 @@ def test_a_lookup_in_what_was_only_loaded_together_fetches_little():
 @pytest.mark.parametrize("batch", [1, 200])
 def test_scattered_reads_do_not_set_it_off(seed, batch):
     rng = np.random.default_rng(seed)
-    gaps_s = np.where(np.arange(2000) % batch, 0.001, rng.exponential(0.01 * batch, 2000) + 0.06 * (batch > 1))
+    gaps_s = np.where(
+        np.arange(2000) % batch, 0.001, rng.exponential(0.01 * batch, 2000) + 0.06 * (batch > 1)
+    )
     addresses = rng.choice(pages(range(CELLS)), 2000, replace=False)
     assert play(habits([range(CELLS)]), addresses, gaps_s)[1] == []
 

@@ -49,7 +49,10 @@ def test_a_slow_tier_waits_for_longer_unless_a_goal_needs_it(tiers, settings, fi
 
 def test_a_tiers_threshold_follows_what_its_refaults_are_measured_to_cost():
     settings, cells, tiers = Settings(), Cells.uniform(32), (QUICK, SLOW)
-    engine, (none, whole) = Engine(scenes.model(), settings), np.eye(2, dtype=np.float32)[:, [1] * 32]
+    engine, (none, whole) = (
+        Engine(scenes.model(), settings),
+        np.eye(2, dtype=np.float32)[:, [1] * 32],
+    )
     engine.step(Observation(0.0, 1.0, cells, none, Feedback(none, whole, none), tiers=tiers))
     placement = engine.planner.decider.placement
     placement.tier[:] = 1

@@ -36,13 +36,21 @@ def test_the_hosts_own_compressed_tier_serves(monkeypatch, names, zswap_on, area
 
 def test_a_device_has_room_only_if_the_kernel_fills_it_first():
     assert device_store(memory(ZRAM, DISK), zram=True)[0] == 90 * MIB
-    assert device_store(memory(ZRAM, DISK), zram=False) == (0, "the kernel swaps to zram before disk swap")
+    assert device_store(memory(ZRAM, DISK), zram=False) == (
+        0,
+        "the kernel swaps to zram before disk swap",
+    )
     assert device_store(memory(ZRAM, DISK._replace(priority=100)), zram=True)[0] == 0
-    assert device_store(memory(ZRAM, DISK, total_mib=130), zram=True) == (0, "swap is being turned off")
+    assert device_store(memory(ZRAM, DISK, total_mib=130), zram=True) == (
+        0,
+        "swap is being turned off",
+    )
 
 
 def test_names_may_come_in_any_case_and_order():
-    assert parse_tiers(" Disk, zswap") == parse_tiers(["zswap", "DISK", "disk"]) == ("zswap", "disk")
+    assert (
+        parse_tiers(" Disk, zswap") == parse_tiers(["zswap", "DISK", "disk"]) == ("zswap", "disk")
+    )
 
 
 @pytest.mark.parametrize("value", [[], "", 3, ["ssd"], [1], {"disk": True}, [["disk"]]])
@@ -66,12 +74,14 @@ def test_writes_count_for_a_whole_day_and_make_the_disk_choosier(monkeypatch):
 
 def test_a_setting_that_somebody_changed_meanwhile_is_left(tmp_path, monkeypatch):
     monkeypatch.setattr(overrides, "NOTE", tmp_path / "note")
-    monkeypatch.setattr(overrides.files, "write", lambda path, value: overrides.Path(path).write_text(value))
+    monkeypatch.setattr(
+        overrides.files, "write", lambda path, value: overrides.Path(path).write_text(value)
+    )
     (limit := tmp_path / "memory.zswap.max").write_text("max\n")
     changer = overrides.Overrides()
     changer._guard = SimpleNamespace(poll=lambda: None)
     with changer.setting(limit, "0"):
-        assert limit.read_text() == "0"
+        assert (limit.read_text(), changer.hidden(limit)) == ("0", "max")
     assert limit.read_text() == "max"
     with changer.setting(limit, "0"):
         limit.write_text("4096")

@@ -4,6 +4,7 @@ import pytest
 
 from damond.kernel import cgroups
 from damond.kernel.memory import Memory
+from damond.kernel.overrides import Overrides
 from damond.tiers import zswap
 
 MIB = 1 << 20
@@ -20,7 +21,7 @@ def capacity(tmp_path, monkeypatch):
             (tmp_path / name).write_text(str(value))
         memory, sizes = Memory(), {"MemTotal": 1000, "SwapTotal": 500, "SwapFree": 500} | host_mib
         memory.host = {name: mib * MIB for name, mib in sizes.items()}
-        return zswap.Zswap().capacity(tmp_path / "pod/app", memory)
+        return zswap.Zswap(Overrides()).capacity(tmp_path / "pod/app", memory)
 
     return find
 

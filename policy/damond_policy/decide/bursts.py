@@ -8,14 +8,13 @@ import numpy as np
 from damond_policy.arrays import Bools, Floats, Ints, where
 from damond_policy.cells import Cells
 from damond_policy.cells.grid import MIN_CELL_BYTES
-from damond_policy.decide.reasons import size_text
 from damond_policy.predict.history import History
 from damond_policy.predict.rhythm import LONG_AGO_S
 
 _PAUSE_S, _RUN_S = 0.05, 1.0
 """Faults are one run while no pause is longer than the first. The second is how far it reaches."""
 _CROWDED, _EXPECTED = 12, 3
-"""Faults of a run in one MiB that start a burst, and that carry one on where it was expected to go.
+"""Faults in one MiB that start a burst, and faults in a row, just past it, that carry it on.
 
 By the first, the waits have cost about as much as fetching that MiB would.
 """
@@ -69,7 +68,7 @@ class BurstDetector:
         self._times_s: Floats = np.empty(0)
         self._asked_s = np.full(count, LONG_AGO_S)
         self._expected = np.zeros(count, bool)
-        self._reacted_s, self._burst_bytes = LONG_AGO_S, 0
+        self._reacted_s, self._burst_bytes, self._direction = LONG_AGO_S, 0, 0
 
     def notice(
         self, habits: Habits, cells: Ints, addresses: Ints, times_s: Floats, most_bytes: float
@@ -84,7 +83,9 @@ class BurstDetector:
             return None
         blocks = cells << 32 | (addresses - habits.cells.start[cells]) // MIN_CELL_BYTES
         _, which, counts = np.unique(blocks, return_inverse=True, return_counts=True)
-        crowded = counts[which] >= np.where(self._expected[cells], _EXPECTED, _CROWDED)
+        crowded = counts[which] >= _CROWDED
+        if goes_on := len(cells) >= _EXPECTED and self._expected[cells[-_EXPECTED:]].all():
+            crowded[-_EXPECTED:] = True
         if not crowded.any() and len(cells) < _TELLING:
             return None
         last = int(where(crowded)[-1]) if crowded.any() else -1
@@ -93,25 +94,26 @@ class BurstDetector:
         if not (crowded.any() or _stays_within(habits, group, cells[-_TELLING:])):
             return None
 
-        direction = _direction(addresses[blocks == blocks[last]]) if crowded.any() else 0
-        faulting = np.unique(cells[counts[which] > 1]) if crowded.any() else cells[-1:]
-        if direction:
-            faulting = np.unique(cells[crowded])
+        if not goes_on:
+            self._direction = _direction(addresses[blocks == blocks[last]]) if crowded.any() else 0
+        direction = self._direction
+        busy = crowded if direction else crowded | (counts[which] >= _CROWDED / 3)
+        faulting = np.union1d(cells[busy], [first])
         wanted[faulting] = False
         ahead, why = _ahead(habits, first, group & wanted if times else None, direction)
         ahead, sizes = ahead[wanted[ahead]], habits.cells.size_bytes
         # What was never used together, or only once, is fetched as the burst proves itself.
         sure = times == 2 or (times == 1 and not direction)
         reach_bytes = most_bytes if sure else max(self._burst_bytes / 2, _LEAST_AHEAD_BYTES)
-        self._expected[ahead] = True
         chosen = np.append(faulting, ahead[sizes[ahead].cumsum() - sizes[ahead] < reach_bytes])
         if not len(chosen := chosen[sizes[chosen].cumsum() <= most_bytes]):
             return None
         self._expected |= habits.cells.around(np.isin(np.arange(len(sizes)), chosen), 1) > 0
+        self._expected[ahead[~np.isin(ahead, chosen)][:1]] = True
         self._asked_s[chosen], self._reacted_s = now_s, now_s
-        self._burst_bytes += (size_bytes := int(sizes[chosen].sum()))
+        self._burst_bytes += int(sizes[chosen].sum())
         waited = f"{len(cells)} faults in {(now_s - self._times_s[0]) * 1000:.0f} ms"
-        return Burst(chosen, f"fetched {size_text(size_bytes)} ahead of a burst: {waited}, {why}")
+        return Burst(chosen, f"a burst began with {waited}, {why}")
 
     def _run(self, cells: Ints, addresses: Ints, times_s: Floats, wanted: Bools) -> Ints:
         """The cells and addresses of the latest run of faults, less those that are seen to."""

@@ -122,7 +122,7 @@ class Decider(Stateful):
         self.credit_bytes -= float(far_bytes[prefetch].sum())
         self.out[prefetch], self.refreshed_s[prefetch] = False, now_s
 
-        best = self.placement.choose(scores, settings)
+        best, lasting = self.placement.choose(scores, settings)
         movable = self._movable(history, tier, split, settings) & (best != NOWHERE)
         wait_s = movable * np.maximum(limits.owing_s, limits.waiting_s)
         cold = where(movable & ~split.kernels & (wait_s == 0) & (scores.risk < limits.threshold))
@@ -144,7 +144,8 @@ class Decider(Stateful):
         self.credit_bytes -= float(near_bytes[pageout].sum())
         self.out[pageout], self.paged_out_s[pageout], self.returned_share[pageout] = True, now_s, 0
         self.placement.tier[pageout] = best[pageout]
-        sink = self._sink(tier, best, far_bytes, prefetch)
+        lasting &= (limits.waiting_s == 0) & (scores.chance < limits.prefetch_threshold)
+        sink = self._sink(tier, np.where(lasting, best, NOWHERE), far_bytes, prefetch)
 
         kept = (scores.chance >= HOT) & tier.resident & ~self.out & ~split.aged
         protect = where(kept & ~self.protected & (history.idle_s >= settings.horizon_s))

@@ -58,17 +58,18 @@ class Placement(Stateful):
         if len(tiers) > 1:
             self.tier[told.far_share == 0] = 0
 
-    def choose(self, scores: Prediction, settings: Settings) -> Ints:
-        """For each cell, the slowest tier that is open and worth it, or `NOWHERE`."""
+    def choose(self, scores: Prediction, settings: Settings) -> tuple[Ints, Bools]:
+        """For each cell, the slowest open tier that suits, or `NOWHERE`, and if idle enough."""
         tiers, history = scores.observation.tiers, scores.history
         best = np.full(len(history.cells), NOWHERE)
         # With no rhythm, memory is expected to stay idle for as long again.
         ahead_s = np.where(scores.return_s < NEVER_S, scores.return_s, history.idle_s).clip(min=0)
-        for number, idle_s in enumerate(self.least_idle_s(tiers, settings)):
+        least_idle_s = self.least_idle_s(tiers, settings)
+        for number, idle_s in enumerate(least_idle_s):
             # What is prefetched doesn't stall, so it needn't stay for want of a quicker tier.
             suits: Bools = (ahead_s >= idle_s) | (scores.timed & (best == NOWHERE))
             suits &= ahead_s >= tiers[number].least_idle_s
             if closed := tiers[number].closed_spaces:
                 suits &= ~np.isin(history.cells.space, closed)
             best[suits] = number
-        return best
+        return best, ahead_s >= least_idle_s[best]

@@ -60,7 +60,7 @@ def explain(plan: Plan, model: Model) -> list[Decision]:
         start, end, p_hot = int(cells.start[run[0]]), int(cells.end[run[-1]]), plan.p_hot[cell]
         action = "pageout" if move == "sink" else move
         tier = None if move == "protect" else plan.tier_names[plan.tier[cell]] or None
-        what = f"{_VERBS[move]} {size_text(end - start)}"
+        what = f"{_VERBS[move]} {_size(end - start)}"
         if tier and len(plan.tier_names) > 1:
             what += f" {_DIRECTIONS[move]} {tier}"
         why = _why(action, plan, row, effects)
@@ -92,17 +92,17 @@ def explain(plan: Plan, model: Model) -> list[Decision]:
 def explain_step(step: Step, size_bytes: int, *, page_cache: bool) -> str:
     """The reason for asking the kernel for a part of a step."""
     if page_cache:
-        return f"asked the kernel for {size_text(size_bytes)} of idle page cache: stalls leave room"
+        return f"asked the kernel for {_size(size_bytes)} of idle page cache: stalls leave room"
     prices = f"of what it takes, {step.kernel_price * 60:.1%} returns in a minute"
     if step.range_price:
         prices += f", against {step.range_price * 60:.1%} of whole ranges"
     return (
-        f"asked the kernel for the coldest {size_text(size_bytes)}: "
-        f"{size_text(step.pool_bytes)} in RAM can't be predicted, and {step.why}; {prices}"
+        f"asked the kernel for the coldest {_size(size_bytes)}: "
+        f"{_size(step.pool_bytes)} in RAM can't be predicted, and {step.why}; {prices}"
     )
 
 
-def size_text(size_bytes: int) -> str:
+def _size(size_bytes: int) -> str:
     size = size_bytes / (1 << 20)
     if size < 1:
         return f"{size_bytes / 1024:.0f} KiB"

@@ -36,6 +36,6 @@ def test_a_burst_is_fetched_and_explained_and_scattered_reads_are_not(rig, daemo
     assert fetched_mib("dormant") <= 8
     address = hex(puppet.regions["ordered"][0] + 8 * MIB)
     told = damond("why", "--audit", daemon.audit, "--address", address, "--action", "prefetch")
-    assert "ahead of a burst" in told.stdout
+    assert "a burst began" in told.stdout
     daemon.check_saving(puppet.cgroup)
     assert puppet.damaged() == []

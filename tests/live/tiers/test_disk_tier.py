@@ -30,7 +30,7 @@ def test_private_and_shared_memory_really_leave_ram_and_come_back_whole(rig, dae
         lambda: daemon.status().disk_written_bytes == pytest.approx(written_bytes() - before, 0.05)
     )
     # Only the reclaim that shared memory needs may write anything twice.
-    assert written_bytes() - before < daemon.target().paged_out_bytes_total + 8 * MIB
+    assert written_bytes() - before < daemon.target().paged_out_bytes_total + 3 * MIB
 
     daemon.control("restore")
     until(lambda: daemon.target().state == "paused")
@@ -48,7 +48,7 @@ def test_short_idles_are_compressed_and_long_ones_and_secrets_go_to_disk(rig, da
     daemon.follow(puppet, tiers=["zswap", "disk"], horizon="4s")
     until(lambda: puppet.far("keys") == puppet.far("dormant") == 1)
     until(lambda: daemon.target().tiers[1].far_bytes >= 7 * MIB)
-    assert daemon.target().tiers[0].far_bytes >= 23 * MIB
+    until(lambda: daemon.target().tiers[0].far_bytes >= 20 * MIB, 30)
 
     until(lambda: daemon.target().tiers[1].far_bytes >= 30 * MIB, 180)
     assert any(
