@@ -13,7 +13,8 @@ from pathlib import Path
 import msgspec
 
 from bench.live import guests, results
-from bench.live.results import Plan
+from bench.live.results import USUAL_TIER, Plan
+from bench.live.tiers import TIERS
 from bench.workloads import services
 
 RESULTS = Path(__file__).resolve().parents[1] / "results"
@@ -33,8 +34,9 @@ def _model_that_saw_no_program() -> Path:
 
 def plans(options: argparse.Namespace) -> list[Plan]:
     """Check the choice, and build what it needs. Each guest runs all its seeds before the next."""
+    named = [guest for word in options.guests for guest in guests.GROUPS.get(word, [word])]
     try:
-        chosen = {guest: guests.policies(guest) for guest in options.guests or guests.USUAL}
+        chosen = {guest: guests.policies(guest) for guest in named or guests.USUAL}
     except ValueError as error:
         sys.exit(str(error))
     if options.load and not options.load.is_file():
@@ -47,8 +49,21 @@ def plans(options: argparse.Namespace) -> list[Plan]:
             del policies[name]
     services.build({name for policies in chosen.values() for name in policies}, options.load)
     model = str((options.model or _model_that_saw_no_program()).resolve())
+
+    def plan(guest: str, seed: int) -> Plan:
+        warmup_s, measure_s = guests.TIMES_S.get(guest, guests.USUAL_TIMES_S)
+        return Plan(
+            guests.name(guest, seed),
+            chosen[guest],
+            seed,
+            warmup_s if options.warmup is None else options.warmup,
+            measure_s if options.measure is None else options.measure,
+            model,
+            guests.tier(guest),
+        )
+
     return [
-        Plan(guests.name(guest, seed), policies, seed, options.warmup, options.measure, model)
+        plan(guest, seed)
         for guest, policies in chosen.items()
         for seed in options.seeds
         if policies
@@ -56,13 +71,17 @@ def plans(options: argparse.Namespace) -> list[Plan]:
 
 
 def boot(plan: Plan, out: Path) -> int:
-    memory_mib = 1024 + sum(
-        services.EVERY_WORKLOAD[name].guest_mib * len(policies)
-        for name, policies in plan.policies.items()
-    )
+    tier = TIERS[plan.tier]
+    memory_mib = tier.guest_mib(plan)
     # With two emulated cores, one spins whenever the host has taken the other off its CPU.
     machine = f"--cpus 1 --memory {memory_mib} --swap {2 * memory_mib + 2048}".split()
-    machine += ["--timeout", str(plan.duration_s + 900), "--output", str(out)]
+    machine += [
+        "--timeout",
+        str(plan.duration_s + 900),
+        "--output",
+        str(out),
+        *tier.machine_options,
+    ]
     trial = ["-m", "bench.live", "--out", str(out), "trial", msgspec.json.encode(plan).decode()]
     guest = ["setpriv", "--pdeathsig", "TERM", sys.executable, "-m", "testkit.guest"]
     # Two large guests at once would need twice the memory.
@@ -98,7 +117,8 @@ def report(options: argparse.Namespace) -> int:
     if not trials:
         sys.exit(f"No results in {options.out}. Run: python -m bench.live run")
     print(tables.render(trials))
-    curve.draw(trials, options.out / "live.svg")
+    for tier, some in results.by_tier(trials).items():
+        curve.draw(some, options.out / ("live.svg" if tier == USUAL_TIER else f"live-{tier}.svg"))
     return 0
 
 
@@ -112,13 +132,14 @@ def main() -> int:
         "guests",
         nargs="*",
         metavar="GUEST",
-        help=f"{', '.join(guests.GUESTS)}, or WORKLOAD=POLICY,POLICY+WORKLOAD=POLICY; "
+        help=f"{', '.join(guests.GUESTS)}; tiers, for {' '.join(guests.OTHER_TIERS)}; "
+        "or [TIER:]WORKLOAD=POLICY,POLICY+WORKLOAD=POLICY; "
         f"default: {' '.join(guests.USUAL)}",
     )
     runner.add_argument("--load", type=Path, metavar="FILE", help="the cache trace, as .csv.zst")
     runner.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
-    runner.add_argument("--warmup", type=float, default=300, help="seconds")
-    runner.add_argument("--measure", type=float, default=180, help="seconds")
+    runner.add_argument("--warmup", type=float, help="seconds; 300 in most guests")
+    runner.add_argument("--measure", type=float, help="seconds; 180 in most guests")
     runner.add_argument("--model", type=Path, help="default: one trained on the simulator alone")
     runner.add_argument("--jobs", type=int, default=2, help="guests at once; each needs a core")
     reporter = commands.add_parser("report", help="print the tables and draw live.svg")

@@ -37,7 +37,6 @@ def _rows(instances: list[Instance]) -> None:
 
 
 def show() -> int:
-    trial.prepare_guest()
     copies = trial.load_copies(PLAN)
     agents = trial.Agents(PLAN, copies)
     _rows(list(copies.values()))
@@ -53,7 +52,8 @@ def show() -> int:
 
 if __name__ == "__main__":
     if guest.inside():
-        sys.exit(show())
+        with trial.prepare_guest(PLAN):
+            sys.exit(show())
     print(f"Booting a guest. The demonstration takes {PLAN.duration_s / 60:.0f} minutes.")
     assets.write_text()
     sys.exit(Machine(cpus=1).run(["python", "-m", "bench.live.demo"]))

@@ -1,11 +1,12 @@
 """Which workloads share a guest, and under which policies.
 
-A guest is written as WORKLOAD=POLICY,POLICY+WORKLOAD=POLICY.
+A guest is written as WORKLOAD=POLICY,POLICY+WORKLOAD=POLICY, after TIER: if that is not zswap.
 """
 
 import re
 
-from bench.live.results import is_judged, setting
+from bench.live.results import EVICTED, USUAL_TIER, is_judged, setting
+from bench.live.tiers import TIERS
 from bench.workloads.services import EVERY_WORKLOAD
 
 # Where jobs of many copies compete for one emulated core, damond misses ticks and prefetches come
@@ -22,16 +23,34 @@ GUESTS = {
     "recurring": "redis-cron=damond-60%,damos-10s,senpai+sqlite-reports=damond-60%,damos-30s",
     "runtimes": "jvm-tasks=damond-60%,damos-10s,damos-30s+node-zipf=damond-60%",
     "large": "node-large=damond-95%,damos-30s,damos-90s,senpai",
+    "zram": "zram:redis-cron=damond-60%,damos-10s,damos-30s,senpai",
+    "disk": "disk:redis-cron=damond-60%,damos-10s,damos-30s,senpai",
+    "large-disk": "zswap-disk:node-large=damond-95%,damos-30s",
+    "bursts": "disk:redis-bursts=damond-85%,evicted",
+    "numa": "numa:scanner-cron=damond-60%,damos-5s,damos-20s",
 }
-USUAL = [guest for guest in GUESTS if guest != "large"]
+OTHER_TIERS = [guest for guest, written in GUESTS.items() if ":" in written]
+USUAL = [guest for guest in GUESTS if guest not in ("large", *OTHER_TIERS)]
+GROUPS = {"tiers": OTHER_TIERS}
+USUAL_TIMES_S = (300, 180)
+"""To warm up, and to measure."""
+# It has no periods to learn, and few jobs to measure.
+TIMES_S = {"bursts": (150, 360)}
 _BUDGET = r"(default|x\d+(\.\d+)?)"
-_POLICY = re.compile(rf"damos-\d+s|senpai(-{_BUDGET})?|damond-(\d+%|dry|{_BUDGET})")
+_POLICY = re.compile(rf"damos-\d+s|senpai(-{_BUDGET})?|damond-(\d+%|dry|{_BUDGET})|{EVICTED}")
+
+
+def tier(guest: str) -> str:
+    found = GUESTS.get(guest, guest).rpartition(":")[0] or USUAL_TIER
+    if found not in TIERS:
+        raise ValueError(f"{found!r} is not a tier ({', '.join(TIERS)})")
+    return found
 
 
 def policies(guest: str) -> dict[str, list[str]]:
-    """By workload, with a copy that is left alone and a `memory.high` peer for each of damond's."""
-    found = {}
-    for part in GUESTS.get(guest, guest).split("+"):
+    """By workload, with a copy that is left alone and a follower for each of damond's."""
+    found, on = {}, TIERS[tier(guest)]
+    for part in GUESTS.get(guest, guest).rpartition(":")[2].split("+"):
         workload, _, listed = part.partition("=")
         if workload not in EVERY_WORKLOAD:
             raise ValueError(
@@ -44,11 +63,16 @@ def policies(guest: str) -> dict[str, list[str]]:
                 f"{part!r} needs policies such as damond-40%, damond-default, damond-x7, "
                 "damond-dry, senpai, senpai-default, senpai-x7 or damos-30s"
             )
-        followers = [f"memory-high-{setting(policy)}" for policy in chosen if is_judged(policy)]
-        found[workload] = ["none", *chosen, *followers]
+        if EVICTED in chosen and not on.has_disk:
+            raise ValueError(f"{part!r} needs a tier with a disk, as in disk:{part}")
+        if tier(guest) == "numa" and not EVERY_WORKLOAD[workload].program.slow_reads:
+            raise ValueError(f"{workload} can't count its reads from a slow node. Use scanner-cron")
+        # Beside an evicted copy, the question is the jobs' time and not the memory.
+        leaders = [] if EVICTED in chosen else filter(is_judged, chosen)
+        found[workload] = ["none", *chosen, *(f"{on.follower}-{setting(one)}" for one in leaders)]
     return found
 
 
 def name(guest: str, seed: int) -> str:
     """The same guest and seed always write the same file, so a rerun replaces its result."""
-    return f"live-{re.sub(r'[=,+]', '_', guest).replace('%', '')}-seed{seed}"
+    return f"live-{re.sub(r'[=,+:]', '_', guest).replace('%', '')}-seed{seed}"

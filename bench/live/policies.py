@@ -5,6 +5,8 @@ import subprocess
 import threading
 import time
 from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 
@@ -19,6 +21,9 @@ FOLLOW_WINDOW_S = 120
 DEFAULT_STALL_SHARE = 0.001
 SENPAI_PERIOD_S = 3
 SENPAI_OWN_PRESSURE_MS = 10
+# A cgroup's statistics lag by some pages, so less than this is not worth a reclaim.
+MIN_RECLAIM_MIB = 0.5
+EVICTION_TRIES = 10
 
 
 def stall_share(policy: str) -> float:
@@ -27,24 +32,98 @@ def stall_share(policy: str) -> float:
     return DEFAULT_STALL_SHARE * (1 if factor == "default" else float(factor.removeprefix("x")))
 
 
-def start_damos(slot: int, instance: Instance, policy: str) -> int:
-    """Page out what has been idle for the policy's age. Returns the kdamond's pid."""
-    age_s = int(policy.removeprefix("damos-").removesuffix("s"))
+def _scheme(number: int, action: str, settings: dict[str, object]) -> dict[str, object]:
+    anything = {"access_pattern/sz/max": 2**63, "access_pattern/age/max": 2**32 - 1}
+    merged = {"action": action, **anything, **settings}
+    return {f"schemes/{number}/{path}": value for path, value in merged.items()}
+
+
+def _idle(policy: str) -> dict[str, object]:
+    age_us = int(setting(policy).removesuffix("s")) * 1_000_000
+    return {
+        "access_pattern/nr_accesses/max": 0,
+        "access_pattern/age/min": age_us // kdamonds.AGGREGATION_US,
+    }
+
+
+def damos_pageout(instance: Instance, policy: str) -> dict[str, object]:
+    """A kdamond's settings, to page out what has been idle for the policy's age."""
     pids = (instance.cgroup / "cgroup.procs").read_text().split()
-    settings = {
+    return {
         "targets/nr_targets": len(pids),
         **{f"targets/{number}/pid_target": pid for number, pid in enumerate(pids)},
         "operations": "vaddr",
         # The default of 10 regions would blur the workloads' data sets into each other.
         "monitoring_attrs/nr_regions/min": 100,
         "schemes/nr_schemes": 1,
-        "schemes/0/action": "pageout",
-        "schemes/0/access_pattern/sz/max": 2**63,
-        "schemes/0/access_pattern/nr_accesses/max": 0,
-        "schemes/0/access_pattern/age/min": age_s * 1_000_000 // kdamonds.AGGREGATION_US,
-        "schemes/0/access_pattern/age/max": 2**32 - 1,
+        **_scheme(0, "pageout", _idle(policy)),
     }
-    return kdamonds.start(slot, instance.process.pid, settings)
+
+
+def damos_migration(instance: Instance, policy: str) -> dict[str, object]:
+    """The same, to demote that to node 1, and to promote whatever is seen in use there."""
+    nodes = [meters.node_addresses(node) for node in (0, 1)]
+
+    def move(target_node: int) -> dict[str, object]:
+        # A filter takes out the pages whose match is as given. On Linux 6.12, one for addresses
+        # that don't match takes out all.
+        return {
+            "target_nid": target_node,
+            "filters/nr_filters": 2,
+            "filters/0/type": "addr",
+            "filters/0/addr_start": nodes[target_node].start,
+            "filters/0/addr_end": nodes[target_node].stop,
+            "filters/0/matching": "Y",
+            "filters/1/type": "memcg",
+            "filters/1/memcg_path": f"/{instance.name}",
+            "filters/1/matching": "N",
+        }
+
+    used = {"access_pattern/nr_accesses/min": 1, "access_pattern/nr_accesses/max": 2**32 - 1}
+    return {
+        "operations": "paddr",
+        "targets/0/regions/nr_regions": 1,
+        "targets/0/regions/0/start": nodes[0].start,
+        "targets/0/regions/0/end": nodes[1].stop,
+        # These regions span the whole guest, so it takes more to tell the data sets apart.
+        "monitoring_attrs/nr_regions/min": 500,
+        "schemes/nr_schemes": 2,
+        **_scheme(0, "migrate_cold", _idle(policy) | move(1)),
+        **_scheme(1, "migrate_hot", used | move(0)),
+    }
+
+
+def reclaim(cgroup: Path, size_mib: float) -> None:
+    if size_mib >= MIN_RECLAIM_MIB:
+        with suppress(BlockingIOError):  # The kernel found less.
+            (cgroup / "memory.reclaim").write_text(f"{int(size_mib * meters.MIB)} swappiness=200")
+
+
+def drop_written(cgroup: Path) -> Callable[[], None]:
+    """A chore, as what DAMOS writes to a disk stays in the swap cache until it is reclaimed.
+
+    Written pages are the first that reclaim finds. Asking for more would take pages in use.
+    """
+    seen_pages, owed_mib = 0, 0.0
+
+    def chore() -> None:
+        nonlocal seen_pages, owed_mib
+        pages = meters.pages_out(cgroup)
+        owed_mib += (pages - seen_pages) * meters.PAGE / meters.MIB
+        clean_mib, writing_mib = meters.unmapped_cache_mib(cgroup)
+        dropped_mib = min(owed_mib, clean_mib)
+        reclaim(cgroup, dropped_mib)
+        seen_pages, owed_mib = pages, min(owed_mib - dropped_mib, writing_mib)
+
+    return chore
+
+
+def evict(cgroup: Path) -> None:
+    """Put a whole copy on the disk, and out of the swap cache."""
+    reclaim(cgroup, meters.memory_mib(cgroup))
+    for _ in range(EVICTION_TRIES):
+        time.sleep(0.05)  # For the last writes to end.
+        reclaim(cgroup, meters.unmapped_cache_mib(cgroup)[0])
 
 
 def _senpai_ruleset(instance: Instance, policy: str) -> dict[str, object]:
@@ -74,29 +153,44 @@ def start_senpai(targets: list[tuple[Instance, str]]) -> subprocess.Popen[bytes]
     return start_in_cgroup("senpai", ["sh", "-c", command, str(config)])
 
 
-class MemoryHigh(threading.Thread):
-    """Holds each follower's memory.high at the recent mean size of its leader."""
+def follow(
+    leader: Path, size_mib: Callable[[Path], float], hold: Callable[[float], None]
+) -> Callable[[], None]:
+    """A chore that holds a follower at the recent mean size of its leader."""
+    recent: deque[float] = deque(maxlen=FOLLOW_WINDOW_S)
 
-    def __init__(self, pairs: list[tuple[Instance, Instance]]) -> None:
+    def chore() -> None:
+        recent.append(size_mib(leader))
+        hold(fmean(recent))
+
+    return chore
+
+
+class Chores(threading.Thread):
+    """Does each of them every second."""
+
+    def __init__(self, chores: Sequence[Callable[[], None]]) -> None:
         super().__init__(daemon=True)
-        self._pairs = pairs
+        self._chores = chores
         self.finished = threading.Event()
 
     def run(self) -> None:
-        sizes: list[deque[float]] = [deque(maxlen=FOLLOW_WINDOW_S) for _ in self._pairs]
         while not self.finished.wait(1):
-            for (leader, follower), recent in zip(self._pairs, sizes, strict=True):
-                recent.append(meters.memory_mib(leader.cgroup))
-                (follower.cgroup / "memory.high").write_text(str(int(fmean(recent) * meters.MIB)))
+            for chore in self._chores:
+                chore()
 
 
 def start_damond(
-    slot: int, targets: list[tuple[Instance, str]], model: str | None, logs: Path
+    slot: int,
+    targets: list[tuple[Instance, str]],
+    model: str | None,
+    logs: Path,
+    tiers: Sequence[str] = (),
 ) -> subprocess.Popen[bytes]:
     """One daemon for all its copies. Returns once it answers."""
     lines = [f'socket = "{DAMOND_SOCKET}"', 'state_dir = "/run/damond-state"']
-    if model:
-        lines += ["[defaults]", f"model = {json.dumps(model)}"]
+    defaults = {"model": model, "tiers": tiers}
+    lines += ["[defaults]", *(f"{key} = {json.dumps(one)}" for key, one in defaults.items() if one)]
     for instance, policy in targets:
         lines += [f'[targets."{instance.name}"]', f'cgroup = "{instance.name}"']
         if policy == DRY_RUN:

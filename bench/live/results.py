@@ -8,6 +8,8 @@ from msgspec import Struct
 
 VERSION = 2
 DRY_RUN = "damond-dry"
+EVICTED = "evicted"
+USUAL_TIER = "zswap"
 
 
 class Plan(Struct, frozen=True):
@@ -18,6 +20,7 @@ class Plan(Struct, frozen=True):
     warmup_s: float
     measure_s: float
     model: str | None = None
+    tier: str = USUAL_TIER
 
     @property
     def duration_s(self) -> float:
@@ -31,14 +34,23 @@ class Latency(Struct):
     p99_ms: float
 
 
+class Job(Struct):
+    at_s: float
+    kind: str
+    ms: float
+    from_swap_mib: float
+    """What was out of RAM when it began and in RAM when it ended, whoever fetched it."""
+
+
 class Copy(Struct, kw_only=True):
     """One workload under one policy, after the warm-up."""
 
     workload: str
     policy: str
     memory_mib: float
-    """With `pool_gaps_mib`, which memory.current leaves out."""
+    """With `pool_gaps_mib`, which memory.current leaves out. With a slow node, the fast part."""
     pool_gaps_mib: float
+    """The gaps in zswap's pool, or all that zram holds."""
     swapins: int
     major_faults: int
     pages_out: int
@@ -50,6 +62,9 @@ class Copy(Struct, kw_only=True):
     late_s: float
     answers_crc: int
     checksum: str | None = None
+    jobs: list[Job] = []
+    """Only where there is a disk."""
+    slow_reads: int = 0
 
     @property
     def stall_share(self) -> float:
@@ -82,6 +97,12 @@ def setting(policy: str) -> str:
 
 def is_judged(policy: str) -> bool:
     return family(policy) == "damond" and policy != DRY_RUN
+
+
+def by_tier(trials: list[Trial]) -> dict[str, list[Trial]]:
+    """The usual tier comes first."""
+    tiers = sorted({trial.plan.tier for trial in trials}, key=lambda one: (one != USUAL_TIER, one))
+    return {tier: [trial for trial in trials if trial.plan.tier == tier] for tier in tiers}
 
 
 def load(folder: Path) -> list[Trial]:

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from itertools import product
 from statistics import geometric_mean
 
-from bench.live.results import Copy, Trial, family, is_judged
+from bench.live.results import EVICTED, Copy, Job, Trial, family, is_judged
 
 MAX_RATIO = 50
+# The evicted copy also has the keys on disk, which are some hundredths of what a job reads.
+LIKE_SHARE = 0.9
 
 Point = tuple[float, float]
 """Memory, and a cost such as swap-ins."""
@@ -59,6 +61,25 @@ class Score:
 
     def ratio(self, cost: Cost) -> float:
         return min(max(self.best_peer(cost), 1) / max(cost(self.copy), 1), MAX_RATIO)
+
+    def job_pairs(self, kind: str) -> list[tuple[Job, Job]]:
+        """Each job of a kind, in this copy and in the evicted one."""
+        pairs = zip(self.copy.jobs, self.others[EVICTED].jobs, strict=True)
+        return [pair for pair in pairs if pair[0].kind == kind]
+
+
+def alike(pairs: list[tuple[Job, Job]]) -> list[tuple[Job, Job]]:
+    """A job whose memory damond had kept in RAM says nothing about how fast it fetches."""
+    return [
+        (own, peer)
+        for own, peer in pairs
+        if own.from_swap_mib >= LIKE_SHARE * peer.from_swap_mib > 0
+    ]
+
+
+def times_quicker(pairs: list[tuple[Job, Job]]) -> float:
+    """Of the total times, so that one slow job is not hidden."""
+    return sum(peer.ms for _, peer in pairs) / sum(own.ms for own, _ in pairs)
 
 
 def scores(trials: list[Trial]) -> list[Score]:

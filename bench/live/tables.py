@@ -6,8 +6,9 @@ from operator import attrgetter
 from statistics import fmean
 
 from bench.live import score
-from bench.live.results import Copy, Trial, family, setting
+from bench.live.results import EVICTED, USUAL_TIER, Copy, Job, Trial, by_tier, family, setting
 from bench.live.score import Cost, Score
+from bench.live.tiers import TIERS
 from bench.workloads.services import EVERY_WORKLOAD, SERVICES
 
 MAX_LATE_S = 10
@@ -15,6 +16,7 @@ MAX_LATE_S = 10
 MAX_BUSY_SHARE = 0.95
 SWAPINS: Cost = attrgetter("swapins")
 FAULTS: Cost = attrgetter("major_faults")
+SLOW_READS: Cost = attrgetter("slow_reads")
 STALL: Cost = attrgetter("stall_share")
 
 Groups = dict[tuple[str, str], list[Score]]
@@ -173,6 +175,83 @@ def _every_policy(trials: list[Trial]) -> str:
     return _table(header, rows) + "\n\nLatencies are the median / the 99th percentile."
 
 
+def _job_ms(copy: Copy) -> float:
+    return copy.latency["job"].mean_ms
+
+
+def _job_times(trials: list[Trial]) -> str:
+    runs = defaultdict(list)
+    for trial in trials:
+        alone = {copy.workload: copy for copy in trial.copies if copy.policy == "none"}
+        for copy in trial.copies:
+            if "job" in copy.latency:
+                runs[copy.workload, copy.policy].append((copy, alone[copy.workload]))
+    rows = [
+        [
+            *key,
+            _spread((copy.memory_mib for copy, _ in pairs), ".0f"),
+            _spread((1 - copy.memory_mib / alone.memory_mib for copy, alone in pairs), "z.0%"),
+            _spread((_job_ms(copy) for copy, _ in pairs), ",.0f"),
+            _spread((_job_ms(copy) / _job_ms(alone) for copy, alone in pairs), ".2f"),
+        ]
+        for key, pairs in runs.items()
+    ]
+    return _table(
+        "Workload | Policy | MiB | Memory saved | Mean job, ms | Times that of none", rows
+    )
+
+
+def _job_figures(pairs: list[tuple[Job, Job]]) -> list[str]:
+    if not pairs:
+        return ["0", "-", "-", "-"]
+    sides = list(zip(*pairs, strict=True))
+    return [
+        str(len(pairs)),
+        " / ".join(f"{fmean(job.from_swap_mib for job in side):.1f}" for side in sides),
+        " / ".join(f"{fmean(job.ms for job in side):,.0f}" for side in sides),
+        f"{score.times_quicker(pairs):.2f}",
+    ]
+
+
+def _bursts(groups: Groups) -> str:
+    rows = []
+    for key, group in groups.items():
+        data = "intact" if all(one.intact for one in group) else "DIFFERS"
+        for kind in sorted({job.kind for one in group for job in one.copy.jobs}):
+            pairs = [pair for one in group for pair in one.job_pairs(kind)]
+            rows.append([*key, kind, "as much from swap", *_job_figures(score.alike(pairs)), data])
+            rows.append([*key, kind, "all", *_job_figures(pairs), data])
+    header = "Workload | Policy | Job | Which | Jobs | MiB from swap | Ms | Times quicker | Data"
+    return _table(header, rows) + "\n\nPairs are the means of damond's copy / the evicted one."
+
+
+def _slow_node(groups: Groups, trials: list[Trial]) -> str:
+    scored = [
+        [
+            *key,
+            _spread((one.saved_share for one in group), "z.0%"),
+            *_counts(group, SLOW_READS),
+            "intact" if all(one.intact for one in group) else "DIFFERS",
+        ]
+        for key, group in groups.items()
+    ]
+    every = [
+        [
+            workload,
+            policy,
+            _spread((copy.memory_mib for copy in copies), ".0f"),
+            _spread(map(SLOW_READS, copies), ",.0f"),
+        ]
+        for workload, by_policy in score.by_workload_and_policy(trials).items()
+        for policy, copies in by_policy.items()
+    ]
+    header = "Workload | Policy | Fast memory saved | Slow reads | Best peer's | Times fewer | Data"
+    return (
+        f"{_table(header, scored)}\n\n{_table('Workload | Policy | Fast MiB | Slow reads', every)}"
+        "\n\nThe emulated node is not slower, so reads from it are counted and not timed."
+    )
+
+
 def _cpu_shares(trial: Trial, policy: str) -> tuple[float, float, float]:
     """Of one core: in the programs, in kdamonds, and in the policy's own process."""
     agents, agent = trial.agent_cpu_s, family(policy)
@@ -205,7 +284,9 @@ def _cost(trials: list[Trial]) -> str:
 
 
 def _starved(trial: Trial) -> bool:
-    late_s = max(copy.late_s for copy in trial.copies)
+    # A copy that waits for a disk is late with CPU to spare.
+    has_disk = TIERS[trial.plan.tier].has_disk
+    late_s = max(copy.late_s for copy in trial.copies if copy.policy == "none" or not has_disk)
     return late_s > MAX_LATE_S or trial.guest_busy_share > MAX_BUSY_SHARE
 
 
@@ -213,25 +294,39 @@ def _warning(trial: Trial) -> str:
     return f"**{trial.plan.name} lacked CPU. Repeat it.**"
 
 
-def render(trials: list[Trial]) -> str:
+def _comparisons(tier: str, trials: list[Trial]) -> list[str]:
     groups: Groups = defaultdict(list)
+    bursts: Groups = defaultdict(list)
     for one in score.scores(trials):
-        groups[one.copy.workload, one.copy.policy].append(one)
-    alike = defaultdict(list)
-    for trial in trials:
-        alike[*((copy.workload, copy.policy) for copy in trial.copies)].append(trial)
-    sections = [
-        *map(_warning, filter(_starved, trials)),
-        "### RAM freed and latency added",
-        _freed_and_added(groups),
-        "### At equal memory",
-        _headline(groups),
-        _against_peers(groups),
-        "### At equal pressure",
-        _against_senpai(groups),
-        "### Every policy",
-        _every_policy(trials),
-        "### CPU and damond's memory",
-        *map(_cost, alike.values()),
-    ]
+        (bursts if EVICTED in one.others else groups)[one.copy.workload, one.copy.policy].append(
+            one
+        )
+    if tier == "numa":
+        return ["### At equal fast memory", _slow_node(groups, trials)]
+    sections = []
+    if groups:
+        sections += ["### RAM freed and latency added", _freed_and_added(groups)]
+        sections += ["### At equal memory", _headline(groups), _against_peers(groups)]
+    if tier == USUAL_TIER or any(
+        copy.policy.startswith("senpai-") for t in trials for copy in t.copies
+    ):
+        sections += ["### At equal pressure", _against_senpai(groups)]
+    if TIERS[tier].has_disk:
+        sections += ["### Memory and job time", _job_times(trials)]
+    if bursts:
+        sections += ["### Against the kernel's own swap-in", _bursts(bursts)]
+    return [*sections, "### Every policy", _every_policy(trials)]
+
+
+def render(trials: list[Trial]) -> str:
+    """Each tier has tables of its own."""
+    sections = list(map(_warning, filter(_starved, trials)))
+    for tier, some in by_tier(trials).items():
+        alike = defaultdict(list)
+        for trial in some:
+            alike[*((copy.workload, copy.policy) for copy in trial.copies)].append(trial)
+        if tier != USUAL_TIER:
+            sections.append(f"## Tier: {tier}")
+        sections += _comparisons(tier, some)
+        sections += ["### CPU and damond's memory", *map(_cost, alike.values())]
     return "\n\n".join(sections)

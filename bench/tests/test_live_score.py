@@ -1,9 +1,10 @@
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bench.live import curve, guests, policies, results, score, tables
-from bench.live.results import Copy, Latency, Plan, Trial
+from bench.live import curve, guests, policies, results, score, tables, tiers
+from bench.live.results import Copy, Job, Latency, Plan, Trial
 from damond_policy.settings import Settings
 
 
@@ -86,7 +87,9 @@ def test_each_judged_copy_gets_a_peer_at_its_own_size():
     assert all(map(guests.policies, guests.GUESTS))
 
 
-@pytest.mark.parametrize("guest", ["redis", "redis-cron", "redis-cron=damond-40"])
+@pytest.mark.parametrize(
+    "guest", ["redis", "redis-cron", "redis-cron=damond-40", "redis-cron=evicted"]
+)
 def test_a_mistyped_guest_is_refused_before_it_boots(guest):
     with pytest.raises(ValueError, match=guest):
         guests.policies(guest)
@@ -110,3 +113,55 @@ def test_stored_trials_become_a_table_and_a_curve(tmp_path):
     assert "| damond-60% | redis-cron | 1.0% | 4.0% | 3.0% | 8.0% |" in text
     curve.draw(trials, tmp_path / "live.svg")
     assert "redis-cron" in (tmp_path / "live.svg").read_text()
+
+
+def on(tier, one):
+    return msgspec.structs.replace(one, plan=msgspec.structs.replace(one.plan, tier=tier))
+
+
+def test_tiers_are_never_pooled():
+    usual = tables.render([trial(1, 1500)])
+    both = tables.render([on("zram", trial(1, 375)), trial(1, 1500)])
+    assert both.startswith(f"{usual}\n\n## Tier: zram")
+    assert "| redis-cron | damond-60% | 30% | 8.00 |" in both.removeprefix(usual)
+
+
+def test_a_guest_on_another_tier_gets_that_tiers_follower_and_is_not_usual():
+    assert guests.policies("numa")["scanner-cron"][-1] == "balancing-60%"
+    assert guests.policies("zram:redis-cron=damond-40%")["redis-cron"][-1] == "memory-high-40%"
+    assert guests.policies("bursts")["redis-bursts"][-1] == "evicted"
+    assert set(map(guests.tier, guests.USUAL)) == {"zswap"}
+
+
+@pytest.mark.parametrize("guest", ["tape:redis-cron=damond-40%", "numa:redis-cron=damond-40%"])
+def test_a_tier_that_cannot_be_measured_is_refused(guest):
+    with pytest.raises(ValueError, match=r"not a tier|can't count"):
+        guests.policies(guest)
+
+
+def test_zram_is_shared_out_by_swap_use():
+    assert tiers.shared_out(30, [0, 10, 50]) == [0, 5, 25]
+    assert tiers.shared_out(1, [0, 0]) == [0, 0]
+
+
+def test_a_disk_gives_job_time_beside_memory_saved():
+    text = tables.render([on("zswap-disk", trial(1, 500))])
+    assert "| redis-cron | damond-60% | 70 | 30% | 15 | 1.50 |" in text
+
+
+def test_a_job_that_stayed_in_ram_is_no_quick_fetch():
+    one = on("disk", trial(1, 0, more={"evicted": (20, 9000)}))
+    own, peer = one.copies[2:]
+    own.jobs = [Job(1, "scan", 500, 30), Job(2, "scan", 100, 2), Job(3, "other", 100, 0)]
+    peer.jobs = [Job(1, "scan", 1500, 32), Job(2, "scan", 1500, 32), Job(3, "other", 900, 32)]
+    text = tables.render([one])
+    assert "| scan | as much from swap | 1 | 30.0 / 32.0 | 500 / 1,500 | 3.00 | intact |" in text
+    assert "| scan | all | 2 | 16.0 / 32.0 | 300 / 1,500 | 5.00 |" in text
+    assert "| other | as much from swap | 0 | - | - | - |" in text
+
+
+def test_slow_reads_meet_the_better_peer_at_equal_fast_memory():
+    one = on("numa", trial(1, 0, more={"balancing-60%": (70, 0)}))
+    for each, reads in zip(one.copies, (0, 8000, 500, 3000), strict=True):
+        each.slow_reads = reads
+    assert "| redis-cron | damond-60% | 30% | 500 | 3,000 | 6.00 | intact |" in tables.render([one])

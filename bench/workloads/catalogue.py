@@ -29,6 +29,8 @@ class Program:
     socket: str = SOCKET
     install: Callable[[Path], None] | None = None
     """Fills a copy's FOLDER."""
+    slow_reads: str | None = None
+    """A command that answers how many of its reads found their page on a slow NUMA node."""
 
 
 def _java(*options: str) -> Program:

@@ -18,6 +18,7 @@ from bench.workloads.catalogue import (
     Workload,
     load_redis,
 )
+from bench.workloads.for_tiers import FOR_TIERS
 from bench.workloads.script import BATCHES_PER_S, Script
 
 TRACE_REDIS = replace(
@@ -104,7 +105,7 @@ SERVICES = {
         Workload(GUNICORN, gunicorn_preload, recurring=True, guest_mib=180),
     )
 }
-EVERY_WORKLOAD = WORKLOADS | SERVICES
+EVERY_WORKLOAD = WORKLOADS | SERVICES | FOR_TIERS
 
 
 def needs_load(name: str) -> bool:

@@ -33,3 +33,15 @@ redis.register_function('serve', function(_, args)
   end
   return sum
 end)
+
+-- The same reads as a report's, in an order that a third argument seeds.
+redis.register_function('shuffle', function(_, args)
+  local state, sum, moved = tonumber(args[3]), 0, {}
+  for last = args[2] - 1, 0, -1 do
+    state = state * 48271 % 2147483647
+    local pick = state % (last + 1)
+    sum = sum + redis.call('GETBIT', args[1] .. ':' .. (moved[pick] or pick), 805)
+    moved[pick] = moved[last] or last
+  end
+  return sum
+end)
