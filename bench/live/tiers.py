@@ -17,7 +17,7 @@ SYSTEM_MIB = 1024
 MAX_GUEST_MIB = 16_000
 # Of a copy's size. It is zswap's own default, a fifth, of the tenth that is to stay in RAM.
 PEER_POOL_SHARE = 0.02
-SYS_SET_MEMPOLICY, MPOL_DEFAULT, MPOL_BIND = 238, 0, 2
+SYS_SET_MEMPOLICY, MPOL_DEFAULT, MPOL_LOCAL = 238, 0, 4
 # Balancing counts a program's CPU time, so by default an idle one waits minutes for a scan.
 # The kernel allows so short a period only with a smaller scan.
 BALANCING_SCAN_MS, BALANCING_SCAN_MB = 25, 64
@@ -168,10 +168,9 @@ class Numa(Tier):
         return nullcontext()
 
     def before_start(self, policy: str) -> None:
-        """Balancing skips a task with a memory policy of its own, even one that allows all."""
-        mode, nodes = (MPOL_DEFAULT, 0) if family(policy) == self.follower else (MPOL_BIND, 0b11)
-        mask, bits = ctypes.byref(ctypes.c_ulong(nodes)), ctypes.c_ulong(64)
-        if ctypes.CDLL(None, use_errno=True).syscall(SYS_SET_MEMPOLICY, mode, mask, bits):
+        """Balancing skips a task that has set a memory policy, even one that names no node."""
+        mode = MPOL_DEFAULT if family(policy) == self.follower else MPOL_LOCAL
+        if ctypes.CDLL(None, use_errno=True).syscall(SYS_SET_MEMPOLICY, mode, None, None):
             raise OSError(ctypes.get_errno(), "set_mempolicy")
 
     def size_mib(self, cgroup: Path) -> float:
