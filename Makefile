@@ -21,8 +21,8 @@ TEST_PACKAGES := chromium dbus curl file linux-perf trace-cmd init-system-helper
 	dmsetup gunicorn
 BENCH_PACKAGES := default-jdk-headless nodejs oomd postgresql
 
-.PHONY: demo demo-live test lint test-host test-live test-services test-systemd test-smoke \
-	model bench bench-wide soak bench-live bench-defaults deb lock dev guest-tools test-tools FORCE \
+.PHONY: demo demo-live test lint test-host test-live test-tiers test-services test-systemd test-smoke \
+	model bench bench-wide soak bench-live bench-tiers bench-defaults deb lock dev guest-tools test-tools FORCE \
 	lane-1 lane-2 lane-3
 .DELETE_ON_ERROR:
 
@@ -36,7 +36,7 @@ demo-live: guest-tools
 test: test-tools
 	$(MAKE) --no-print-directory --jobs=3 --keep-going lane-1 lane-2 lane-3
 
-lane-1: CHECKS := test-live
+lane-1: CHECKS := test-live test-tiers
 lane-2: CHECKS := test-services test-systemd test-smoke
 lane-3: CHECKS := lint test-host
 lane-1 lane-2 lane-3:
@@ -54,17 +54,21 @@ test-host: test-tools
 	OMP_NUM_THREADS=1 nice -n 19 $(DEV)/$(PYTEST)
 
 test-live: test-tools
-	$(GUEST) --timeout 1500 --nodes 2 -- $(PYTEST) $(LIVE_TESTS) $(HARM_TESTS:%=--ignore %)
+	$(GUEST) --timeout 1500 --nodes 2 -- $(PYTEST) $(LIVE_TESTS) $(HARM_TESTS:%=--ignore %) \
+		--ignore tests/live/tiers
+
+test-tiers: test-tools
+	$(GUEST) --timeout 1200 --nodes 2 --slow-node -- $(PYTEST) tests/live/tiers
 
 test-services: test-tools
 	$(GUEST) --timeout 1500 --nodes 2 -- $(PYTEST) tests/live/services $(HARM_TESTS)
 
 test-systemd: test-tools
 	packaging/build-deb
-	$(GUEST) --timeout 1200 --nodes 2 --systemd -- $(PYTEST) tests/live/systemd
+	$(GUEST) --timeout 1200 --nodes 2 --slow-node --systemd -- $(PYTEST) tests/live/systemd
 
 test-smoke: test-tools
-	$(GUEST) --timeout 1200 --nodes 2 --kernel 7.3 -- $(PYTEST) $(LIVE_TESTS) -m smoke
+	$(GUEST) --timeout 1200 --nodes 2 --slow-node --kernel 7.3 -- $(PYTEST) $(LIVE_TESTS) -m smoke
 
 model: dev
 	$(DEV)/python models/recipe.py
@@ -96,6 +100,11 @@ bench-defaults: guest-tools
 bench-live: guest-tools
 	.ci/install-packages $(BENCH_PACKAGES)
 	$(DEV)/python -m bench.live run $(LOAD:%=--load %)
+	$(DEV)/python -m bench.live report > bench/results/live.md
+
+bench-tiers: guest-tools
+	.ci/install-packages $(BENCH_PACKAGES)
+	$(DEV)/python -m bench.live run tiers
 	$(DEV)/python -m bench.live report > bench/results/live.md
 
 deb:

@@ -117,7 +117,7 @@ def report(options: argparse.Namespace) -> int:
     if not trials:
         sys.exit(f"No results in {options.out}. Run: python -m bench.live run")
     print(tables.render(trials))
-    for tier, some in results.by_tier(trials).items():
+    for tier, some in results.by_tier([t for t in trials if not tables.starved(t)]).items():
         curve.draw(some, options.out / ("live.svg" if tier == USUAL_TIER else f"live-{tier}.svg"))
     return 0
 

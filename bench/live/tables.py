@@ -13,7 +13,7 @@ from bench.workloads.services import EVERY_WORKLOAD, SERVICES
 
 MAX_LATE_S = 10
 # A guest this busy makes damond miss ticks, even if the load keeps time.
-MAX_BUSY_SHARE = 0.95
+MAX_BUSY_SHARE = 0.9
 SWAPINS: Cost = attrgetter("swapins")
 FAULTS: Cost = attrgetter("major_faults")
 SLOW_READS: Cost = attrgetter("slow_reads")
@@ -283,15 +283,22 @@ def _cost(trials: list[Trial]) -> str:
     )
 
 
-def _starved(trial: Trial) -> bool:
-    # A copy that waits for a disk is late with CPU to spare.
-    has_disk = TIERS[trial.plan.tier].has_disk
-    late_s = max(copy.late_s for copy in trial.copies if copy.policy == "none" or not has_disk)
+def starved(trial: Trial) -> bool:
+    # A copy that thrashes, or waits for a disk, is late with CPU to spare.
+    late_s = max(copy.late_s for copy in trial.copies if copy.policy == "none")
     return late_s > MAX_LATE_S or trial.guest_busy_share > MAX_BUSY_SHARE
 
 
-def _warning(trial: Trial) -> str:
-    return f"**{trial.plan.name} lacked CPU. Repeat it.**"
+def _short_of_cpu(trials: list[Trial]) -> str:
+    groups = {
+        (
+            f"{one.copy.workload}, seed {one.seed}, {trial.guest_busy_share:.0%} busy",
+            one.copy.policy,
+        ): [one]
+        for trial in trials
+        for one in score.scores([trial])
+    }
+    return f"## Guests that lacked CPU\n\nThese are in no table above.\n\n{_against_peers(groups)}"
 
 
 def _comparisons(tier: str, trials: list[Trial]) -> list[str]:
@@ -320,8 +327,8 @@ def _comparisons(tier: str, trials: list[Trial]) -> list[str]:
 
 def render(trials: list[Trial]) -> str:
     """Each tier has tables of its own."""
-    sections = list(map(_warning, filter(_starved, trials)))
-    for tier, some in by_tier(trials).items():
+    sections = []
+    for tier, some in by_tier([trial for trial in trials if not starved(trial)]).items():
         alike = defaultdict(list)
         for trial in some:
             alike[*((copy.workload, copy.policy) for copy in trial.copies)].append(trial)
@@ -329,4 +336,6 @@ def render(trials: list[Trial]) -> str:
             sections.append(f"## Tier: {tier}")
         sections += _comparisons(tier, some)
         sections += ["### CPU and damond's memory", *map(_cost, alike.values())]
+    if short := list(filter(starved, trials)):
+        sections.append(_short_of_cpu(short))
     return "\n\n".join(sections)

@@ -50,7 +50,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Move idle memory into zswap, and bring it back before it is needed."""
+    """Move idle memory into zswap or another tier, and bring it back before it is needed."""
 
 
 for _panel, _names in COMMANDS.items():

@@ -113,6 +113,31 @@ def test_a_bad_reload_fails_aloud_and_keeps_the_old_configuration():
     until(lambda: not api("/v1/status")["problems"])
 
 
+def test_under_the_unit_it_can_demote_write_to_disk_and_with_a_drop_in_see_bursts(holder, config):
+    usual, drop_in = config.read_text(), Path("/etc/systemd/system/damond.service.d/bursts.conf")
+    for tier in ("numa", "disk"):
+        holder.check()
+        config.write_text(f'{usual}tiers = ["{tier}"]')
+        run("systemctl", "kill", "--kill-whom=main", "--signal=HUP", "damond")
+        until(lambda: (one := target()["tiers"][0])["name"] == tier and one["far_bytes"] > 16 * MIB)  # noqa: B023
+        run(DAMOND, "restore")
+        api("/v1/resume", "-X", "POST")
+    assert api("/v1/status")["disk_written_bytes"] > 16 * MIB
+    assert "bursts.conf" in api("/v1/status")["problems"][0]
+
+    run("install", "-D", "/usr/share/doc/damond/examples/bursts.conf", drop_in)
+    run("systemctl", "daemon-reload")
+    run("systemctl", "restart", "damond")
+    until(lambda: target()["tiers"][0]["far_bytes"] > 16 * MIB)
+    assert holder.check() == "intact"
+    until(lambda: target()["burst_bytes_total"])
+    assert api("/v1/status")["problems"] == []
+    drop_in.unlink()
+    config.write_text(usual)
+    run("systemctl", "daemon-reload")
+    run("systemctl", "kill", "--kill-whom=main", "--signal=HUP", "damond")
+
+
 def test_the_watchdog_kills_a_frozen_daemon_and_the_next_finds_damon_free_and_the_pause():
     until(lambda: target()["cells"])
     api("/v1/pause", "-X", "POST")

@@ -11,6 +11,7 @@ PERIOD_S = 10
 
 @pytest.mark.smoke
 def test_idle_memory_is_demoted_and_comes_back_before_its_job_or_when_used(rig, daemon):
+    rig.set("/proc/sys/kernel/numa_balancing", 0)
     daemon.reload()
     assert 'add "numa" to `tiers`' in damond("doctor").stdout
     puppet = rig.puppet(dormant=16, job=16, surprise=16, bound=4)
