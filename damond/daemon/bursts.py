@@ -14,6 +14,7 @@ from damond_policy.cells import Cells
 from damond_policy.decide.bursts import BurstDetector, Habits
 from damond_policy.engine import Engine
 from damond_policy.observation import Feedback
+from damond_policy.plan import Plan
 
 # Faults in a cell with less than this far are too few to make a burst.
 _MIN_FAR_SHARE = 0.1
@@ -31,6 +32,7 @@ class Bursts:
         self,
         engine: Engine,
         told: Feedback,
+        plan: Plan,
         objects: Mapping[int, MemoryObject],
         pids: Collection[int],
     ) -> Watch:
@@ -40,6 +42,7 @@ class Bursts:
         used_whole = engine.planner.ageing.used_whole(history)
         habits = Habits.of(history, told.far_share > _MIN_FAR_SHARE, used_whole)
         most_bytes = min([engine.settings.move_bytes_per_s, *(r.free_bytes for r in told.rooms)])
+        most_bytes -= float(plan.cells.size_bytes[plan.prefetch].sum())
         about = objects, pids, most_bytes, self._hold_reason, self._done
         return Watch(habits, self._detector[1], *about)
 

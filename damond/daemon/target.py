@@ -126,9 +126,10 @@ class Target:
         )
         reasons, watched = tracker.hold_reasons(), tracker.watched_spaces
         self.holds.update({s: why for s, why in reasons.items() if s in watched}, watched)
-        allowed = not self.holds.paused and tracker.outside(self.holds.by_space)
+        resting = self.holds.paused or tracker.disk_busy
+        allowed = not resting and tracker.outside(self.holds.by_space)
         reclaim = tracker.reclaimable(reasons | self.holds.by_space, feedback)
-        reclaim = reclaim._replace(allowed=reclaim.allowed and not self.holds.paused)
+        reclaim = reclaim._replace(allowed=reclaim.allowed and not resting)
         feedback = replace(feedback, stall_s=stall_s, may_page_out=allowed, reclaim=reclaim)
         return replace(seen, accesses=accesses, feedback=feedback)
 
@@ -176,7 +177,7 @@ class Target:
         if not (seen and seen.feedback and plan and self.tracker.ladder.has("disk")):
             return None
         objects = self.found.among(self._objects)
-        return self.bursts.watch(self.engine, seen.feedback, objects, self.found.tracked)
+        return self.bursts.watch(self.engine, seen.feedback, plan, objects, self.found.tracked)
 
     def _ask_kernel(self, step: Step, time_s: float) -> None:
         for request in self.tracker.ask_kernel(step, time_s, file_cache=self.config.file_cache):

@@ -62,7 +62,8 @@ class Overrides:
                 _undo(note)
 
     def close(self) -> None:
-        if self._guard:
+        """If a write to a stalled disk still has a setting changed, the shell stays to undo it."""
+        if self._guard and all(until_s < math.inf for _, until_s in self._recent.values()):
             with self._guard:
                 self._guard.kill()
 

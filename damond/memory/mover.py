@@ -145,3 +145,5 @@ class Mover:
             move.after = move.probes.read(move.ladder, owner, avoid)
         if not (len(move.cells) or move.error) and (left := owner.far_bytes()):
             move.error = f"{format_size(left)} of {spaces.name(owner.space)} is still in swap"
+        elif move.stuck_bytes and not move.error:
+            move.error = f"{format_size(move.stuck_bytes)} is still on the slow node"

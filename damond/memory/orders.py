@@ -69,6 +69,8 @@ class Move:
     began_s: float = 0.0
     ended_s: float = 0.0
     moved_bytes: int = 0
+    stuck_bytes: int = 0
+    """What the kernel would not move off a slow node."""
     touched: bool = False
     """Whether it read pages, which the access source may have seen."""
     error: str | None = None

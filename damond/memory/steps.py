@@ -58,12 +58,14 @@ def _page_out(move: Move, spans: Ints) -> None:
 def _send(move: Move, pages: Ints) -> None:
     """What a tier refuses goes to the next. What the last refuses is left alone from then on."""
     owner, refused = move.owner, [pages]
-    for tier in move.ladder.route(owner.space, move.rung):
+    own_cgroup = owner.cgroup in move.ladder.own_cgroups
+    for tier in move.ladder.route(owner, move.rung):
         pages, refused, free_bytes = np.concatenate(refused), [pages[:0]], 0.0
         for batch in _by_block(pages, tier.batch_bytes):
             move.give_way()
             if free_bytes < tier.batch_bytes:
-                free_bytes, reason = tier.capacity(owner.cgroup, Memory())
+                free_bytes, reason = tier.capacity(owner.cgroup, memory := Memory())
+                reason = reason or tier.refusal(owner, memory, own_cgroup=own_cgroup)
                 if reason := owner.hold_reason or reason:
                     move.error = reason
                     return
@@ -108,6 +110,9 @@ def _bring_back(move: Move, spans: Ints) -> Ints:
                 break
             move.touched |= tier is ladder.fetcher
             move.moved_bytes += len(pages) * PAGE_BYTES
+            if tier is ladder.node and (stuck := len(_pages(move, spans, pagemap.slow))):
+                move.moved_bytes -= stuck * PAGE_BYTES
+                move.stuck_bytes += stuck * PAGE_BYTES
     far: Ints = every[slow | swapped]
     return far
 

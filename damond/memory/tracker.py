@@ -44,7 +44,7 @@ CELLS_PER_READ = 256
 MIN_STRANDED_BYTES, MIN_STRANDED_SHARE = 2 << 20, 0.02
 # Those that are found during a child's life, or this soon after it, are taken to be its doing.
 AFTER_CHILD_S = 60.0
-REMAP_RETRY_S, AFTER_BURST_S = 15.0, 5.0
+REMAP_RETRY_S, AFTER_BURST_S = 15.0, 3.0
 # What a mark weighs in a batch: its probes cost more than its one page.
 MARK_BYTES = STEP_BYTES // CELLS_PER_READ
 
@@ -80,6 +80,7 @@ class MemoryTracker:
         self._had_child_s = WeakKeyDictionary[Process, float]()
         self._least_stranded_bytes, self._remap_from_s = 0, 0.0
         self._residency = Residency(self._watched.cells, sample_s)
+        self._promote_from_s = self._burst_until_s = 0.0
         self._done = deque[Move | Request]()
         self._swapped_in_bytes, self._kernel_moved = 0, False
 
@@ -116,6 +117,8 @@ class MemoryTracker:
         if move.incompressible:
             known = self._incompressible.setdefault(process, defaultdict(Incompressible))
             known[move.owner.space].add(move.incompressible, move.ended_s)
+        if move.kind == "promote" and move.error:
+            self._promote_from_s = move.ended_s + REMAP_RETRY_S
         if move.kind == "remap":
             if move.error:
                 self._least_stranded_bytes, self._remap_from_s = 0, move.time_s + REMAP_RETRY_S
@@ -125,6 +128,8 @@ class MemoryTracker:
 
     def _avoided(self, owner: MemoryObject) -> Ints:
         known = self._incompressible.get(owner.process, {}).get(owner.space, _NONE_KNOWN)
+        if known is not _NONE_KNOWN and self.ladder.takes_incompressible(owner.space):
+            known = _NONE_KNOWN
         return known.blocks(time.monotonic())
 
     @property
@@ -212,14 +217,24 @@ class MemoryTracker:
         self.hit_bytes += reading.hit_bytes
         self.refaulted_bytes += reading.refaulted_bytes
         shares = (reading.near_share, reading.far_share, reading.returned_share)
-        self.to_promote = reading.to_promote
+        self.to_promote = reading.to_promote[: None if end_s >= self._promote_from_s else 0]
         self.slow_read_bytes += int(reading.slow_read_bytes)
         stall_s += settings.refault_cost_s(reading.slow_read_bytes) * NOMINAL["numa"].dearness
         return reading.accesses, Feedback(*shares, stall_s, rooms)
 
     def note_burst(self, time_s: float) -> None:
         """What was fetched ahead of it lies in the swap cache, where the program will find it."""
-        self._remap_from_s = max(self._remap_from_s, time_s + AFTER_BURST_S)
+        self._remap_from_s = max(self._remap_from_s, time_s + 2 * AFTER_BURST_S)
+        self._burst_until_s = time.monotonic() + AFTER_BURST_S
+
+    @property
+    def writing(self) -> bool:
+        return self.ladder.has("disk") and self._outcomes.awaits("pageout", "sink")
+
+    @property
+    def disk_busy(self) -> bool:
+        """Whether more writes would only queue, or be in the way of a burst."""
+        return self.writing or time.monotonic() < self._burst_until_s
 
     def remap_stranded(self, held_spaces: Collection[int], time_s: float) -> None:
         """Look through the far cells, if more of the swap cache is mapped by nobody."""
@@ -228,7 +243,7 @@ class MemoryTracker:
         enough_bytes = max(MIN_STRANDED_BYTES, MIN_STRANDED_SHARE * self.savings.far_bytes)
         looking = time_s < self._remap_from_s or self._outcomes.awaits("remap")
         # Pages that are being written look the same.
-        looking |= self.ladder.has("disk") and self._outcomes.awaits("pageout", "sink")
+        looking |= self.writing
         if stranded_bytes - self._least_stranded_bytes < enough_bytes or looking:
             return
         held = [*held_spaces, *(space for space in self._objects if not spaces.is_process(space))]
@@ -308,7 +323,7 @@ class MemoryTracker:
             # Memory may have left its cells since it was paged out.
             runs += [(owner, index[:0]) for owner in self._found.objects.values()]
         for owner, run in runs:
-            touching = kind == "pageout" and self.ladder.route(owner.space, rung)[-1].touches
+            touching = kind == "pageout" and self.ladder.tiers[rung].touches
             skip = residency.begin(kind, run, touching=touching)
             what = cells.take(run), residency.probes.take(run), skip, self._avoided(owner)
             move = Move(

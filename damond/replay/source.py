@@ -24,7 +24,8 @@ class Source:
     ) -> None:
         self._as_recorded, self._asked = options.as_recorded, options.tiers
         self._recorded: tuple[TierTerms, ...] = ()
-        self.tiers, self.tier_account = self._recorded, TierAccount()
+        self.tiers: tuple[TierTerms, ...] = ()
+        self.tier_account = TierAccount()
         goals = [
             options.settings.model_copy(update={"save_share": s}) for s in options.curve_shares
         ]

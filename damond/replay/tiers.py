@@ -65,13 +65,13 @@ class TierAccount(Stateful):
         super().__init__()
         self.dearness: dict[str, float] = {}
         """Of each tier so far."""
-        self._cells, self._places = Cells.uniform(0), np.empty(0, int)
+        self._cells, self._numbers = Cells.uniform(0), np.empty(0, int)
         self._sum, self._skipped_s, self._once_bytes = ScoredSum(), 0.0, 0.0
 
     def use(self, tiers: Sequence[TierTerms]) -> None:
         """The tiers from now on."""
         self.dearness |= {name_of(each): each.dearness for each in tiers}
-        self._places = np.array([_NAMES.index(name_of(each)) for each in tiers])
+        self._numbers = np.array([_NAMES.index(name_of(each)) for each in tiers])
 
     def add(self, seen: Observation, plan: Plan, far: Bools) -> None:
         """`far` is what is far once the plan is carried out."""
@@ -89,7 +89,7 @@ class TierAccount(Stateful):
         byte_s = sizes * ~np.isnan(seen.accesses) * seen.covered_s
         back_bytes = sizes * returned_share(was >= 0, seen.accesses)
         sent = np.append(plan.pageout, plan.sink)
-        self.place[sent] = self._places[plan.tier[sent]]
+        self.place[sent] = self._numbers[plan.tier[sent]]
         self.recurs |= used
         arrived = (self.place != was) | used & far
         # Pages that trickle back are sent out again.

@@ -25,6 +25,8 @@ _RECLAIM_BYTES = 256 << 10
 
 
 class CompressedTier(SwapTier):
+    compresses = True
+
     @abstractmethod
     def _totals(self) -> tuple[int, int]:
         """The host's running totals of the bytes that the pool took, and that went past it."""

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 from damond import spaces
@@ -23,7 +24,7 @@ NO_REACTION = "bursts from disk get no help, since damond may not use perf event
 ALLOW_REACTION = "Give the service the drop-in bursts.conf: see docs/tiers.md."
 # How long to wait for a batch of reads or writes, in turn.
 _WAITS_S = tuple(0.001 * 2**doubled for doubled in range(11))
-_LEAST_IDLE_S = 10.0
+_LEAST_IDLE_S = _REFUSAL_AGE_S = 10.0
 _RECLAIM_BYTES = 512 << 10
 _FEW_WRITTEN = 1 / 32
 
@@ -75,10 +76,11 @@ class Disk(SwapTier):
                 yield 0, f"{folder} may not swap to disk: its memory.zswap.writeback is 0"
 
     def refusal(self, owner: MemoryObject, memory: Memory, *, own_cgroup: bool) -> str | None:
-        reclaims = not _keeps_slots(owner, memory)
+        # With the wider margin, what passes here needs no reclaim when it is sent.
+        reclaims = not _keeps_slots(owner, memory, margins=2)
         if (reclaims or zswap.enabled()) and not own_cgroup:
             return "it needs a cgroup of its own to go to disk"
-        return moves.reclaim_refusal(cgroups.charged(owner.cgroup)) if reclaims else None
+        return _refusal(owner.cgroup, time.monotonic() // _REFUSAL_AGE_S) if reclaims else None
 
     @contextmanager
     def _writing(self, cgroup: Path, size_bytes: int) -> Iterator[None]:
@@ -95,7 +97,7 @@ class Disk(SwapTier):
 
     def send(self, owner: MemoryObject, pages: Ints) -> tuple[int, bool]:
         """A page that has been written stays in RAM as swap cache, until it is reclaimed again."""
-        cgroup, exact = cgroups.charged(owner.cgroup), _keeps_slots(owner, Memory())
+        cgroup, exact = cgroups.charged(owner.cgroup), _keeps_slots(owner, Memory(), margins=1)
         with self._writing(cgroup, len(pages) * PAGE_BYTES):
             before = _written_bytes()
             owner.page_out(pages)
@@ -124,14 +126,18 @@ class Disk(SwapTier):
             owner.bring_back(pages, witnesses[:0])
 
 
-def _keeps_slots(owner: MemoryObject, memory: Memory) -> bool:
+@lru_cache(maxsize=256)
+def _refusal(cgroup: Path, _period: float) -> str | None:
+    return moves.reclaim_refusal(cgroups.charged(cgroup))
+
+
+def _keeps_slots(owner: MemoryObject, memory: Memory, margins: int) -> bool:
     """Whether a page that is mapped again keeps its copy on disk (`should_try_to_free_swap`)."""
-    half_full = 2 * memory.host["SwapFree"] < memory.host["SwapTotal"] + 2 * Disk.batch_bytes
+    margin_bytes = margins * 2 * Disk.batch_bytes
+    half_full = 2 * memory.host["SwapFree"] < memory.host["SwapTotal"] + 2 * margin_bytes
     for folder in cgroups.lineage(owner.cgroup):
         limit = min(memory.number(folder, f"memory.swap.{kind}") for kind in ("max", "high"))
-        half_full |= limit < 2 * (
-            memory.number(folder, "memory.swap.current", 0) + Disk.batch_bytes
-        )
+        half_full |= limit < 2 * (memory.number(folder, "memory.swap.current", 0) + margin_bytes)
     return not (half_full or spaces.is_file(owner.space))
 
 

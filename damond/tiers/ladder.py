@@ -18,6 +18,9 @@ from damond.tiers.tier import Tier
 from damond_policy.arrays import Ints
 from damond_policy.observation import TierTerms
 
+# A tier that asks for longer idles than this takes only what was planned for it.
+_CHOOSY_S = 60.0
+
 
 @dataclass(frozen=True)
 class Ladder:
@@ -30,6 +33,7 @@ class Ladder:
     """The slowest behind swap. The kernel moves pages down too, so any of them may be there."""
     node: SlowNode | None = None
     """Set if it may have pages there, which would not come back by themselves."""
+    own_cgroups: frozenset[Path] = frozenset()
 
     @classmethod
     def of(
@@ -44,8 +48,9 @@ class Ladder:
         """`node` says that it used a slow node under an earlier configuration."""
         tiers = host.named(names, memory)
         swaps = [tier for tier in tiers if isinstance(tier, SwapTier)] or [host.disk]
-        closed = [_closed(tier, found, memory) for tier in tiers]
-        return cls(tiers, closed, swaps[-1], host.node if node or "numa" in names else None)
+        own = frozenset(filter(found.owns, found.cgroups) if "disk" in names else ())
+        closed = [_closed(tier, found, memory, own) for tier in tiers]
+        return cls(tiers, closed, swaps[-1], host.node if node or "numa" in names else None, own)
 
     @property
     def swap(self) -> SwapTier | None:
@@ -72,23 +77,35 @@ class Ladder:
             for tier, closed in zip(self.tiers, self.closed, strict=True)
         )
 
-    def route(self, space: int, rung: int) -> list[Tier]:
-        """This tier and, for what it refuses, the slower ones that are open."""
-        pairs = zip(self.tiers[rung + 1 :], self.closed[rung + 1 :], strict=True)
-        return [self.tiers[rung], *(tier for tier, closed in pairs if space not in closed)]
+    def route(self, owner: MemoryObject, rung: int) -> list[Tier]:
+        """This tier and, for what it refuses, the open ones that don't compress."""
+        pairs = zip(self.tiers, self.closed, strict=True)
+        spare = [tier for tier, closed in pairs if self._takes_all(tier, owner.space in closed)]
+        if owner.shared and self.node in spare:
+            return spare[:1]  # Swap takes no page that several processes map.
+        return [self.tiers[rung], *(tier for tier in spare[::-1] if tier is not self.tiers[rung])]
+
+    def takes_incompressible(self, space: int) -> bool:
+        pairs = zip(self.tiers, self.closed, strict=True)
+        return any(self._takes_all(tier, space in closed) for tier, closed in pairs)
+
+    @staticmethod
+    def _takes_all(tier: Tier, closed: bool) -> bool:
+        return not (closed or tier.compresses) and tier.least_idle_s < _CHOOSY_S
 
     def page_flags(self, owner: MemoryObject, spans: Ints) -> Flags:
         flags = owner.page_flags(spans)
         return self.node.locate(owner, spans, flags) if self.node else flags
 
 
-def _closed(tier: Tier, found: TargetProcesses, memory: Memory) -> dict[int, str]:
+def _closed(
+    tier: Tier, found: TargetProcesses, memory: Memory, own: frozenset[Path]
+) -> dict[int, str]:
     full: dict[Path, str | None] = {c: tier.capacity(c, memory).hold_reason for c in found.cgroups}
     closed = {}
     for space, owner in found.objects.items():
         try:
-            own = found.owns(owner.cgroup)
-            why = full[owner.cgroup] or tier.refusal(owner, memory, own_cgroup=own)
+            why = full[owner.cgroup] or tier.refusal(owner, memory, own_cgroup=owner.cgroup in own)
         except ProcessLookupError:
             continue
         if why:

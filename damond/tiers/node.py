@@ -22,7 +22,7 @@ from damond_policy.arrays import Bools, Ints
 
 _NONE = "there is no slow NUMA node"
 # Reading the policies walks all of a process's page tables.
-_POLICY_AGE_S = 30.0
+_POLICY_AGE_S, _POLICY_CPU_SHARE = 30.0, 0.002
 # A fast node keeps this share free, so that a promotion doesn't set the kernel reclaiming.
 _SPARE_SHARE = 0.03
 
@@ -31,9 +31,9 @@ class SlowNode:
     """A `Tier`. Memory that has a NUMA policy stays where that put it."""
 
     name: TierName = "numa"
-    # A huge page moves whole.
-    batch_bytes = 2 << 20
-    least_idle_s, touches = 0.0, False
+    # A huge page moves whole, and each call interrupts every CPU.
+    batch_bytes = 4 << 20
+    least_idle_s, compresses, touches = 0.0, False, False
 
     def __init__(self) -> None:
         self._bound = WeakKeyDictionary[Process, tuple[float, Ints]]()
@@ -67,10 +67,11 @@ class SlowNode:
     def _through(self, owner: MemoryObject, pages: Ints) -> Iterator[tuple[View, Bools]]:
         """Each view, with the pages that it shows and that no policy binds."""
         for view in owner.views:
-            read_s, bound = self._bound.get(view.process, (-np.inf, pages[:0]))
-            if time.monotonic() - read_s > _POLICY_AGE_S:
+            due_s, bound = self._bound.get(view.process, (0.0, pages[:0]))
+            if (now_s := time.monotonic()) >= due_s:
                 bound = numa.ranges_with_policy(view.process)
-                self._bound[view.process] = time.monotonic(), bound
+                wait_s = max(_POLICY_AGE_S, (time.monotonic() - now_s) / _POLICY_CPU_SHARE)
+                self._bound[view.process] = now_s + wait_s, bound
             places = view.addresses(pages)
             free = ~ranges.overlap(np.column_stack([places, places + 1]), bound)
             yield view, view.shows(pages, pages + 1) & free

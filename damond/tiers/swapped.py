@@ -38,7 +38,7 @@ class SwapTier(ABC):
 
     name: TierName
     batch_bytes = BLOCK_BYTES
-    touches = False
+    compresses = touches = False
 
     def __init__(self) -> None:
         self._rng = np.random.default_rng()

@@ -28,6 +28,7 @@ class Tier(Protocol):
 
     batch_bytes: int
     """The aligned unit that it is given at once."""
+    compresses: bool
     touches: bool
     """Whether sending a page reads it, which the access source may see."""
 

@@ -29,7 +29,7 @@ class World:
     space, process, cgroup, hold_reason = 7, None, cgroups.ROOT, None
     survey = SimpleNamespace(extents=ranges.from_pairs([(0, 16 * MIB)]))
     limit_bytes, refused, stuck, roomy = math.inf, (), False, True
-    batch_bytes, touches = MIB, False
+    batch_bytes, least_idle_s, touches, compresses, shared = MIB, 0, False, False, False
 
     def __init__(self):
         self.flags = np.full(20 * PAGES, HERE, np.uint8)
@@ -50,6 +50,9 @@ class World:
     def capacity(self, _cgroup, _memory):
         free_bytes = self.limit_bytes - self.far_bytes()
         return Capacity(free_bytes, None if free_bytes else "full")
+
+    def refusal(self, _owner, _memory, own_cgroup):
+        return None
 
     def send(self, _owner, pages):
         if pages[0] // MIB in self.refused:
@@ -117,7 +120,7 @@ def test_what_one_tier_refuses_goes_to_the_next_unless_that_is_closed(world):
 
 
 def test_sinking_takes_only_the_far_pages_and_counts_them_once(world):
-    world.flags[: 2 * PAGES], world.ladder = SWAPPED, Ladder([None, world], [{}, {}], world)
+    world.flags[: 2 * PAGES], world.ladder = SWAPPED, Ladder([World(), world], [{}, {}], world)
     assert world.move("sink", mib=4, rung=1).moved_bytes == world.far_bytes() == 2 * MIB
 
 

@@ -56,7 +56,7 @@ def test_a_known_job_is_fetched_at_once_in_its_order_and_without_its_neighbours(
 
 def test_a_known_job_in_no_order_is_known_by_its_first_faults():
     addresses = np.random.default_rng(0).permutation(pages(range(80, 112)))
-    assert play(habits([range(80, 112)]), addresses)[0] == 24
+    assert play(habits([range(80, 112)]), addresses)[0] == 16
 
 
 def test_a_lookup_in_what_was_only_loaded_together_fetches_little():

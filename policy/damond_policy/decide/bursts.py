@@ -18,8 +18,11 @@ _CROWDED, _EXPECTED = 12, 3
 
 By the first, the waits have cost about as much as fetching that MiB would.
 """
-_TELLING, _MAX_GROUP_SHARE = 24, 0.5
-"""So many faults in a row within a known group, if it is a small part of what is far, start one."""
+_TELLING, _ODDS, _IN_GROUP = 16, 1e6, 0.9
+"""So many faults start one too, if they are this much likelier from a known job than by chance.
+
+The last is the share of a job's faults that fall in its known cells.
+"""
 _IN_ORDER = 0.75
 """The share of steps between faults that must go one way for a burst to have a direction."""
 _TOGETHER_S = 4.0
@@ -91,7 +94,7 @@ class BurstDetector:
         last = int(where(crowded)[-1]) if crowded.any() else -1
         first = int(cells[last])
         group, times = habits.companions(first)
-        if not (crowded.any() or _stays_within(habits, group, cells[-_TELLING:])):
+        if not (crowded.any() or _is_job(habits, group & habits.used_whole, cells)):
             return None
 
         if not goes_on:
@@ -126,9 +129,13 @@ class BurstDetector:
         return self._faults
 
 
-def _stays_within(habits: Habits, group: Bools, cells: Ints) -> bool:
-    small = (group & habits.far).sum() <= _MAX_GROUP_SHARE * habits.far.sum()
-    return bool(small and group[cells].all() and habits.used_whole[cells].all())
+def _is_job(habits: Habits, group: Bools, cells: Ints) -> bool:
+    """Against reads that are scattered over all that is far."""
+    share = float((group & habits.far).sum() / habits.far.sum())
+    if not 0 < share < _IN_GROUP:
+        return False
+    odds = np.where(group[cells], _IN_GROUP / share, (1 - _IN_GROUP) / (1 - share))
+    return bool(np.log(odds[::-1]).cumsum().max() > np.log(_ODDS))
 
 
 def _direction(addresses: Ints) -> int:

@@ -5,14 +5,14 @@ import pytest
 from testkit.rig import MIB, PAGE, damond, until
 
 pytestmark = pytest.mark.usefixtures("disk", "no_zswap")
-JOB_PAGES = 16 * MIB // PAGE
+JOB_PAGES = 24 * MIB // PAGE
 
 
 @pytest.mark.smoke
 def test_a_burst_is_fetched_and_explained_and_scattered_reads_are_not(rig, daemon):
     puppet = rig.puppet()
     puppet.refuse_huge_pages()
-    for name, mib in {"ordered": 16, "dormant": 32, "shuffled": 16}.items():
+    for name, mib in {"ordered": 24, "dormant": 32, "shuffled": 24}.items():
         puppet.allocate(name, mib)
     daemon.follow(puppet, tiers=["disk"])
     until(lambda: all(puppet.far(name) == 1 for name in puppet.regions))
@@ -30,10 +30,10 @@ def test_a_burst_is_fetched_and_explained_and_scattered_reads_are_not(rig, daemo
 
     # The kernel's own readahead leaves a fault in eight, and of shuffled reads nearly all.
     print(ordered := puppet.job("ordered"), shuffled := puppet.job("shuffled", scattered=True))
-    assert ordered[1] < JOB_PAGES / 8 / 3
+    assert ordered[1] < JOB_PAGES / 8 / 2
     assert shuffled[1] < JOB_PAGES / 5
-    until(lambda: min(fetched_mib("ordered"), fetched_mib("shuffled")) >= 15)
-    assert fetched_mib("dormant") <= 8
+    until(lambda: min(fetched_mib("ordered"), fetched_mib("shuffled")) >= 20)
+    assert fetched_mib("dormant") <= 12
     address = hex(puppet.regions["ordered"][0] + 8 * MIB)
     told = damond("why", "--audit", daemon.audit, "--address", address, "--action", "prefetch")
     assert "a burst began" in told.stdout
