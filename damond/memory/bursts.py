@@ -106,7 +106,7 @@ class BurstWatcher:
             except OSError:
                 self.refused = True
                 return
-            thread = threading.Thread(target=self._run, args=(faults, stop), daemon=True)
+            thread = threading.Thread(None, self._run, "bursts", (faults, stop), daemon=True)
             self._running = thread, stop
             thread.start()
 

@@ -1,8 +1,10 @@
 """A job that nobody foresaw gets its memory from disk ahead of its faults."""
 
+from pathlib import Path
+
 import pytest
 
-from testkit.rig import MIB, PAGE, damond, until
+from testkit.rig import MIB, PAGE, counter, damond, until
 
 pytestmark = pytest.mark.usefixtures("disk", "no_zswap")
 JOB_PAGES = 24 * MIB // PAGE
@@ -16,6 +18,11 @@ def test_a_burst_is_fetched_and_explained_and_scattered_reads_are_not(rig, daemo
         puppet.allocate(name, mib)
     daemon.follow(puppet, tiers=["disk"])
     until(lambda: all(puppet.far(name) == 1 for name in puppet.regions))
+    threads = Path(f"/proc/{daemon.process.pid}/task").glob("*/status")
+    (watcher,) = (each for each in threads if each.read_text().startswith("Name:\tbursts"))
+    wakings = counter(watcher, "voluntary_ctxt_switches:")
+    daemon.pass_ticks(3)
+    assert counter(watcher, "voluntary_ctxt_switches:") - wakings < 10, "it sleeps meanwhile"
 
     def fetched_mib(name):
         start, mib = puppet.regions[name]
