@@ -283,7 +283,9 @@ class MemoryTracker:
                     stale_s[part] = now_s
             elif news.faulted:
                 faulted[part], swapped_in[part] = True, news.swapped_in
-                if short_of_room or news.swap_grew or news.forked or news.child_ended:
+                # A long write would have every cell probed at every tick.
+                grew = news.swap_grew and not self.writing
+                if short_of_room or grew or news.forked or news.child_ended:
                     stale_s[part] = now_s
                 if news.forked:
                     residency.note_fork(part, far_too=news.fork_may_have_waited)
