@@ -60,7 +60,7 @@ def test_a_known_job_in_no_order_is_known_by_its_first_faults():
 
 
 def test_a_lookup_in_what_was_only_loaded_together_fetches_little():
-    assert len(play(habits([range(CELLS)], times=1), pages([50], 8 * PAGE))[1]) <= 3
+    assert len(play(habits([range(CELLS)], times=1), pages([50], 8 * PAGE))[1]) <= 5
 
 
 @pytest.mark.parametrize("seed", range(3))

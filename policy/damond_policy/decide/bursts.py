@@ -28,7 +28,8 @@ _IN_ORDER = 0.75
 _TOGETHER_S = 4.0
 _BURST_S, _ASKED_S = 1.0, 10.0
 """A burst ends after the first with nothing more to fetch. No cell is asked twice in the second."""
-_LEAST_AHEAD_BYTES = 2 << 20
+_AHEAD_BYTES = (4 << 20, 16 << 20)
+"""The bounds on a guess. Each time that the program outruns one, it waits for the next."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class BurstDetector:
         ahead, sizes = ahead[wanted[ahead]], habits.cells.size_bytes
         # What was never used together, or only once, is fetched as the burst proves itself.
         sure = times == 2 or (times == 1 and not direction)
-        reach_bytes = most_bytes if sure else max(self._burst_bytes / 2, _LEAST_AHEAD_BYTES)
+        reach_bytes = most_bytes if sure else np.clip(self._burst_bytes, *_AHEAD_BYTES)
         chosen = np.append(faulting, ahead[sizes[ahead].cumsum() - sizes[ahead] < reach_bytes])
         if not len(chosen := chosen[sizes[chosen].cumsum() <= most_bytes]):
             return None
