@@ -46,13 +46,13 @@ class Bursts:
         about = objects, pids, most_bytes, self._hold_reason, self._done
         return Watch(habits, self._detector[1], *about)
 
-    def log(self, time_s: float) -> bool:
-        """Write what was fetched since the last tick. Returns whether anything was."""
+    def log(self, time_s: float) -> list[Cells]:
+        """Write what was fetched since the last call, and return it."""
         reactions = [self._done.popleft() for _ in range(len(self._done))]
         for each in reactions:
             self.fetched_bytes += int(each.cells.size_bytes.sum())
             self.note("burst", each.cells, each.reason, time_s)
-        return bool(reactions)
+        return [each.cells for each in reactions]
 
     def note(self, event: str, cells: Cells, why: str, time_s: float) -> None:
         """A line for each run of cells."""

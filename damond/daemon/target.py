@@ -86,8 +86,11 @@ class Target:
             if outcome.move != "mark":
                 self.services.journal.audit.event("outcome", target=self.name, **vars(outcome))
             self.restorer.take(outcome, self.found)
-        if self.plan and self.bursts.log(self.plan.time_s):
-            self.tracker.note_burst(self.plan.time_s)
+        self._log_bursts()
+
+    def _log_bursts(self) -> None:
+        if self.plan and (fetched := self.bursts.log(self.plan.time_s)):
+            self.tracker.note_burst(fetched, self.plan.time_s)
 
     def observe(self, tick: Tick, found: TargetProcesses, memory: Memory) -> Observation | None:
         """What this tick shows of the target; None if it wasn't seen."""
@@ -162,7 +165,9 @@ class Target:
             self.bursts.note("promote", plan.cells.take(used), reason, plan.time_s)
             self.tracker.submit("promote", used, plan.time_s)
         self.tracker.submit("refresh", plan.refresh, plan.time_s)
-        self.tracker.remap_stranded(self.holds.by_space, plan.time_s)
+        # The pages of a burst that began during this tick look stranded.
+        self._log_bursts()
+        self.tracker.remap_stranded(self.holds.by_space, plan)
         if on_record:
             self.tracker.carry_out("pageout", plan.pageout, plan)
             self.tracker.carry_out("sink", plan.sink, plan)

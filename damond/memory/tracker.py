@@ -45,6 +45,7 @@ MIN_STRANDED_BYTES, MIN_STRANDED_SHARE = 2 << 20, 0.02
 # Those that are found during a child's life, or this soon after it, are taken to be its doing.
 AFTER_CHILD_S = 60.0
 REMAP_RETRY_S, AFTER_BURST_S = 15.0, 3.0
+MAX_BURSTS = 256
 # What a mark weighs in a batch: its probes cost more than its one page.
 MARK_BYTES = STEP_BYTES // CELLS_PER_READ
 
@@ -81,6 +82,7 @@ class MemoryTracker:
         self._least_stranded_bytes, self._remap_from_s = 0, 0.0
         self._residency = Residency(self._watched.cells, sample_s)
         self._promote_from_s = self._burst_until_s = 0.0
+        self._read_ahead = deque[Cells](maxlen=MAX_BURSTS)
         self._done = deque[Move | Request]()
         self._swapped_in_bytes, self._kernel_moved = 0, False
 
@@ -222,9 +224,10 @@ class MemoryTracker:
         stall_s += settings.refault_cost_s(reading.slow_read_bytes) * NOMINAL["numa"].dearness
         return reading.accesses, Feedback(*shares, stall_s, rooms)
 
-    def note_burst(self, time_s: float) -> None:
+    def note_burst(self, fetched: list[Cells], time_s: float) -> None:
         """What was fetched ahead of it lies in the swap cache, where the program will find it."""
         self._remap_from_s = max(self._remap_from_s, time_s + 2 * AFTER_BURST_S)
+        self._read_ahead += fetched
         self._burst_until_s = time.monotonic() + AFTER_BURST_S
 
     @property
@@ -236,9 +239,9 @@ class MemoryTracker:
         """Whether more writes would only queue, or be in the way of a burst."""
         return self.writing or time.monotonic() < self._burst_until_s
 
-    def remap_stranded(self, held_spaces: Collection[int], time_s: float) -> None:
+    def remap_stranded(self, held_spaces: Collection[int], plan: Plan) -> None:
         """Look through the far cells, if more of the swap cache is mapped by nobody."""
-        stranded_bytes = self.savings.stranded_bytes
+        stranded_bytes, time_s = self.savings.stranded_bytes, plan.time_s
         self._least_stranded_bytes = min(self._least_stranded_bytes, stranded_bytes)
         enough_bytes = max(MIN_STRANDED_BYTES, MIN_STRANDED_SHARE * self.savings.far_bytes)
         looking = time_s < self._remap_from_s or self._outcomes.awaits("remap")
@@ -247,7 +250,11 @@ class MemoryTracker:
         if stranded_bytes - self._least_stranded_bytes < enough_bytes or looking:
             return
         held = [*held_spaces, *(space for space in self._objects if not spaces.is_process(space))]
-        if len(index := np.flatnonzero(self._residency.far & self.outside(held))):
+        # On disk a look costs a read, so only the cells that were fetched ahead get one.
+        cheap = np.take([name != "disk" for name in plan.tier_names], plan.tier)
+        while self._read_ahead:
+            cheap |= plan.cells.origins(self._read_ahead.pop()) >= 0
+        if len(index := np.flatnonzero(self._residency.far & cheap & self.outside(held))):
             self._least_stranded_bytes = stranded_bytes
             self.submit("remap", index, time_s)
 
