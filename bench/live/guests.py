@@ -25,7 +25,7 @@ GUESTS = {
     "large": "node-large=damond-95%,damos-30s,damos-90s,senpai",
     "zram": "zram:redis-cron=damond-60%,damos-10s,damos-30s,senpai",
     "disk": "disk:redis-cron=damond-60%,damos-10s,damos-30s,senpai",
-    "large-disk": "zswap-disk:node-large=damond-95%,damos-30s",
+    "large-disk": "zswap-disk:node-large=damond-95%",
     "bursts": "disk:redis-bursts=damond-85%,evicted",
     "numa": "numa:scanner-cron=damond-60%,damos-5s,damos-20s",
 }
@@ -34,8 +34,8 @@ USUAL = [guest for guest in GUESTS if guest not in ("large", *OTHER_TIERS)]
 GROUPS = {"tiers": OTHER_TIERS}
 USUAL_TIMES_S = (300, 180)
 """To warm up, and to measure."""
-# It has no periods to learn, and few jobs to measure.
-TIMES_S = {"bursts": (150, 360)}
+# One has no periods to learn, and few jobs to measure. The other has 2 GiB to write first.
+TIMES_S = {"bursts": (150, 360), "large-disk": (540, 180)}
 _BUDGET = r"(default|x\d+(\.\d+)?)"
 _POLICY = re.compile(rf"damos-\d+s|senpai(-{_BUDGET})?|damond-(\d+%|dry|{_BUDGET})|{EVICTED}")
 

@@ -292,7 +292,8 @@ def starved(trial: Trial) -> bool:
 def _short_of_cpu(trials: list[Trial]) -> str:
     groups = {
         (
-            f"{one.copy.workload}, seed {one.seed}, {trial.guest_busy_share:.0%} busy",
+            f"{one.copy.workload} on {trial.plan.tier}, seed {one.seed}, "
+            f"{trial.guest_busy_share:.0%} busy",
             one.copy.policy,
         ): [one]
         for trial in trials
