@@ -74,6 +74,10 @@ def _counts(group: list[Score], cost: Cost) -> list[str]:
     ]
 
 
+def _data(group: list[Score]) -> str:
+    return "intact" if all(one.intact for one in group) else "DIFFERS"
+
+
 def _against_peers(groups: Groups) -> str:
     rows = [
         [
@@ -81,7 +85,7 @@ def _against_peers(groups: Groups) -> str:
             _spread((one.saved_share for one in group), ".0%"),
             *_counts(group, SWAPINS),
             *_counts(group, FAULTS),
-            "intact" if all(one.intact for one in group) else "DIFFERS",
+            _data(group),
         ]
         for key, group in groups.items()
     ]
@@ -216,7 +220,7 @@ def _job_figures(pairs: list[tuple[Job, Job]]) -> list[str]:
 def _bursts(groups: Groups) -> str:
     rows = []
     for key, group in groups.items():
-        data = "intact" if all(one.intact for one in group) else "DIFFERS"
+        data = _data(group)
         for kind in sorted({job.kind for one in group for job in one.copy.jobs}):
             pairs = [pair for one in group for pair in one.job_pairs(kind)]
             rows.append([*key, kind, "as much from swap", *_job_figures(score.alike(pairs)), data])
@@ -231,7 +235,7 @@ def _slow_node(groups: Groups, trials: list[Trial]) -> str:
             *key,
             _spread((one.saved_share for one in group), "z.0%"),
             *_counts(group, SLOW_READS),
-            "intact" if all(one.intact for one in group) else "DIFFERS",
+            _data(group),
         ]
         for key, group in groups.items()
     ]

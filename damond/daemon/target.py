@@ -160,7 +160,8 @@ class Target:
         if self.config.dry_run or self.holds.paused:
             return
         self.tracker.carry_out("prefetch", plan.prefetch, plan)
-        if len(used := np.setdiff1d(self.tracker.to_promote, plan.prefetch)):
+        used = self.tracker.to_promote
+        if len(used) and len(used := np.setdiff1d(used, plan.prefetch)):
             reason = "it is in use on the slow node, which wasn't foreseen"
             self.bursts.note("promote", plan.cells.take(used), reason, plan.time_s)
             self.tracker.submit("promote", used, plan.time_s)

@@ -34,6 +34,12 @@ def write(path: str | Path, value: object, folder: int | None = None) -> None:
         os.close(file)
 
 
+def open_own(path: Path) -> int:
+    """A descriptor of one of damond's own files, made if need be and for its owner alone."""
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+
+
 def setting(path: str | Path) -> str | None:
     """A setting's value, or None if this kernel doesn't have it or won't show it."""
     try:

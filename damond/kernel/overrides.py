@@ -70,8 +70,7 @@ class Overrides:
 
 @contextmanager
 def _locked() -> Iterator[BinaryIO]:
-    NOTE.parent.mkdir(exist_ok=True)
-    with os.fdopen(os.open(NOTE, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0) as note:
+    with os.fdopen(files.open_own(NOTE), "r+b", buffering=0) as note:
         fcntl.flock(note, fcntl.LOCK_EX)
         yield note
 

@@ -184,8 +184,7 @@ def holder(borrowed: int | None = None) -> Holder | None:
 
 @contextmanager
 def _locked() -> Iterator[int]:
-    CLAIM_FILE.parent.mkdir(mode=0o700, exist_ok=True)
-    file = os.open(CLAIM_FILE, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    file = files.open_own(CLAIM_FILE)
     try:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

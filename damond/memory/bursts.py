@@ -26,7 +26,7 @@ _OURS_REST_S, _OTHERS_REST_S = 0.002, 0.02
 
 @dataclass(frozen=True)
 class Reaction:
-    """Cells of one object that were fetched, for the audit log."""
+    """Cells that were fetched, for the audit log."""
 
     cells: Cells
     reason: str

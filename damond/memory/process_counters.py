@@ -100,6 +100,8 @@ class ProcessCounters:
 
 
 def _stall_s(old: CounterReading, new: CounterReading, disk_fault_s: float) -> float:
+    if new.waits is old.waits:  # It took no major fault.
+        return 0.0
     swapin_s, swapins, io_s, ios = (
         max(b - a, 0) for a, b in zip(old.waits, new.waits, strict=True)
     )

@@ -130,7 +130,7 @@ class MemoryTracker:
 
     def _avoided(self, owner: MemoryObject) -> Ints:
         known = self._incompressible.get(owner.process, {}).get(owner.space, _NONE_KNOWN)
-        if known is not _NONE_KNOWN and self.ladder.takes_incompressible(owner.space):
+        if known is not _NONE_KNOWN and self.ladder.for_incompressible(owner.space):
             known = _NONE_KNOWN
         return known.blocks(time.monotonic())
 

@@ -1,1 +1,1 @@
-"""Where idle pages go. A new tier is a module here, named in `terms` and `host`."""
+"""Where idle pages go. A new tier is a module here, listed in `names`, `terms` and `host`."""

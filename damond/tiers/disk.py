@@ -24,7 +24,8 @@ NO_REACTION = "bursts from disk get no help, since damond may not use perf event
 ALLOW_REACTION = "Give the service the drop-in bursts.conf: see docs/tiers.md."
 # How long to wait for a batch of reads or writes, in turn.
 _WAITS_S = tuple(0.001 * 2**doubled for doubled in range(11))
-_LEAST_IDLE_S = _REFUSAL_AGE_S = 10.0
+_LEAST_IDLE_S = 10.0
+_REFUSAL_AGE_S = 10.0
 _RECLAIM_BYTES = 512 << 10
 _FEW_WRITTEN = 1 / 32
 
@@ -83,14 +84,14 @@ class Disk(SwapTier):
         return _refusal(owner.cgroup, time.monotonic() // _REFUSAL_AGE_S) if reclaims else None
 
     @contextmanager
-    def _writing(self, cgroup: Path, size_bytes: int) -> Iterator[None]:
-        """Steer a cgroup's pages past zswap, and count what is written."""
+    def _writing(self, cgroup: Path, size_bytes: int) -> Iterator[int]:
+        """Steer a cgroup's pages past zswap, and count what is written. Gives the total so far."""
         before = _written_bytes()
         with ExitStack() as stack:
             if zswap.enabled():
                 stack.enter_context(self.overrides.setting(cgroup / "memory.zswap.max", "0"))
             try:
-                yield
+                yield before
             finally:
                 # The total is the host's.
                 self.writes.add(min(_written_bytes() - before, 2 * size_bytes))
@@ -98,8 +99,7 @@ class Disk(SwapTier):
     def send(self, owner: MemoryObject, pages: Ints) -> tuple[int, bool]:
         """A page that has been written stays in RAM as swap cache, until it is reclaimed again."""
         cgroup, exact = cgroups.charged(owner.cgroup), _keeps_slots(owner, Memory(), margins=1)
-        with self._writing(cgroup, len(pages) * PAGE_BYTES):
-            before = _written_bytes()
+        with self._writing(cgroup, len(pages) * PAGE_BYTES) as before:
             owner.page_out(pages)
             sent = swapped(owner, pages)
             # Pages that the disk had already are gone at once, and mapping them would read them.

@@ -79,19 +79,18 @@ class Ladder:
 
     def route(self, owner: MemoryObject, rung: int) -> list[Tier]:
         """This tier and, for what it refuses, the open ones that don't compress."""
-        pairs = zip(self.tiers, self.closed, strict=True)
-        spare = [tier for tier, closed in pairs if self._takes_all(tier, owner.space in closed)]
+        spare = self.for_incompressible(owner.space)
         if owner.shared and self.node in spare:
             return spare[:1]  # Swap takes no page that several processes map.
         return [self.tiers[rung], *(tier for tier in spare[::-1] if tier is not self.tiers[rung])]
 
-    def takes_incompressible(self, space: int) -> bool:
-        pairs = zip(self.tiers, self.closed, strict=True)
-        return any(self._takes_all(tier, space in closed) for tier, closed in pairs)
-
-    @staticmethod
-    def _takes_all(tier: Tier, closed: bool) -> bool:
-        return not (closed or tier.compresses) and tier.least_idle_s < _CHOOSY_S
+    def for_incompressible(self, space: int) -> list[Tier]:
+        """The tiers that would take any of a space's pages now."""
+        return [
+            tier
+            for tier, closed in zip(self.tiers, self.closed, strict=True)
+            if not (space in closed or tier.compresses) and tier.least_idle_s < _CHOOSY_S
+        ]
 
     def page_flags(self, owner: MemoryObject, spans: Ints) -> Flags:
         flags = owner.page_flags(spans)

@@ -1,4 +1,4 @@
-"""The tiers' names, and what each is taken to cost until that has been measured."""
+"""The tiers' order, and what each is taken to cost until that has been measured."""
 
 from collections.abc import Collection
 

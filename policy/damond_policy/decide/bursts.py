@@ -8,6 +8,7 @@ import numpy as np
 from damond_policy.arrays import Bools, Floats, Ints, where
 from damond_policy.cells import Cells
 from damond_policy.cells.grid import MIN_CELL_BYTES
+from damond_policy.decide.decider import leading
 from damond_policy.predict.history import History
 from damond_policy.predict.rhythm import LONG_AGO_S
 
@@ -109,7 +110,7 @@ class BurstDetector:
         # What was never used together, or only once, is fetched as the burst proves itself.
         sure = times == 2 or (times == 1 and not direction)
         reach_bytes = most_bytes if sure else np.clip(self._burst_bytes, *_AHEAD_BYTES)
-        chosen = np.append(faulting, ahead[sizes[ahead].cumsum() - sizes[ahead] < reach_bytes])
+        chosen = np.append(faulting, leading(ahead, sizes, reach_bytes))
         if not len(chosen := chosen[sizes[chosen].cumsum() <= most_bytes]):
             return None
         self._expected |= habits.cells.around(np.isin(np.arange(len(sizes)), chosen), 1) > 0

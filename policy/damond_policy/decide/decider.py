@@ -52,7 +52,7 @@ def prefetch_threshold(threshold: float) -> float:
     return min(HYSTERESIS * threshold, (1 + threshold) / 2)
 
 
-def _leading(cells: Ints, size_bytes: Floats, budget_bytes: float) -> Ints:
+def leading(cells: Ints, size_bytes: Floats | Ints, budget_bytes: float) -> Ints:
     """The first of these indexes of cells, up to and with the one that uses up the budget."""
     sizes = size_bytes[cells]
     return cells[: np.count_nonzero(sizes.cumsum() - sizes < budget_bytes)]
@@ -118,7 +118,7 @@ class Decider(Stateful):
         prefetch, hot_far = self._prefetch(tier, wanted_bytes, scores, limits, settings)
         if len(split.returning) and len(prefetch) + len(hot_far) == 0:
             room_bytes = min([self.credit_bytes, *(room.free_bytes for room in tier.rooms)])
-            prefetch = _leading(split.returning, far_bytes, room_bytes)
+            prefetch = leading(split.returning, far_bytes, room_bytes)
         self.credit_bytes -= float(far_bytes[prefetch].sum())
         self.out[prefetch], self.refreshed_s[prefetch] = False, now_s
 
@@ -129,7 +129,7 @@ class Decider(Stateful):
         pageout = _within_goal(cold, near_bytes, scores, limits)
         if split.batch_bytes < math.inf:
             untimed = pageout[~scores.timed[pageout]]
-            waiting = untimed[len(_leading(untimed, near_bytes, split.batch_bytes)) :]
+            waiting = untimed[len(leading(untimed, near_bytes, split.batch_bytes)) :]
             pageout = pageout[~np.isin(pageout, waiting)]
         short = np.zeros(len(size_bytes), bool)
         for room in tier.rooms:
@@ -137,9 +137,9 @@ class Decider(Stateful):
             if (shortage_bytes := float(hot_bytes) - room.free_bytes) > 0:
                 short |= (inside := room.holds(history.cells.space))
                 spare = inside & movable & (scores.chance < HOT) & (limits.owing_s == 0)
-                needed = _leading(_by_rising(scores.risk, where(spare)), near_bytes, shortage_bytes)
+                needed = leading(_by_rising(scores.risk, where(spare)), near_bytes, shortage_bytes)
                 pageout = np.concatenate([needed, pageout[~np.isin(pageout, needed)]])
-        wanted, pageout = len(pageout), _leading(pageout, near_bytes, self.credit_bytes)
+        wanted, pageout = len(pageout), leading(pageout, near_bytes, self.credit_bytes)
         self.rate_limited = len(pageout) < wanted
         self.credit_bytes -= float(near_bytes[pageout].sum())
         self.out[pageout], self.paged_out_s[pageout], self.returned_share[pageout] = True, now_s, 0
@@ -158,7 +158,7 @@ class Decider(Stateful):
             age_s = np.minimum(history.idle_s, now_s - self.refreshed_s)
             exposed = short & (age_s >= _REFRESH_S)
             exposed |= split.stepping & scores.timed & (age_s >= settings.horizon_s)
-            refresh = _leading(where(kept & exposed), near_bytes, tick_bytes)
+            refresh = leading(where(kept & exposed), near_bytes, tick_bytes)
             self.refreshed_s[refresh] = now_s
         # What is likely to be used soon would stay in any case.
         wait_s *= scores.risk < limits.prefetch_threshold / HYSTERESIS
@@ -169,7 +169,7 @@ class Decider(Stateful):
         """The far cells that have turned out to be idle for long enough to go further."""
         further = (best > self.placement.tier) & (tier.far_share > 0.5) & tier.may_page_out
         further[prefetch] = False
-        cells = _leading(where(further), far_bytes, self.credit_bytes)
+        cells = leading(where(further), far_bytes, self.credit_bytes)
         self.credit_bytes -= float(far_bytes[cells].sum())
         self.placement.tier[cells] = best[cells]
         return cells
@@ -219,7 +219,7 @@ class Decider(Stateful):
         for room in tier.rooms:
             inside = room.holds(history.cells.space[cells])
             cells = cells[~inside | ((far_bytes[cells] * inside).cumsum() <= room.free_bytes)]
-        cells = _leading(cells, far_bytes, self.credit_bytes)
+        cells = leading(cells, far_bytes, self.credit_bytes)
         self.held_until_s[cells] = history.time_s + lead_s + history.tick_s
         return cells, hot_far
 
