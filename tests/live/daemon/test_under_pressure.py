@@ -55,12 +55,16 @@ def test_under_a_limit_cold_memory_makes_room_and_recurring_memory_stays(rig, da
 def test_when_a_neighbour_squeezes_the_host_cold_memory_makes_room(rig, daemon):
     """It comes last because it empties the page cache."""
     puppet, neighbour = settled_target(rig, daemon), rig.puppet()
-    for step in range(100):
-        if (room_mib := int(Memory().room_bytes(CGROUPS) / MIB)) < -16:
-            break
-        mib = max(room_mib // 2, 16)
-        neighbour.allocate(str(step), mib, locked=True, stride_mib=mib)
-    until(lambda: puppet.far("cold") > 0.2)
+
+    def squeeze():
+        for _ in range(100):
+            if (room_mib := int(Memory().room_bytes(CGROUPS) / MIB)) < -16:
+                break
+            mib = max(room_mib // 2, 16)
+            neighbour.allocate(str(len(neighbour.regions)), mib, locked=True, stride_mib=mib)
+
+    # The kernel's estimate of free memory can rise again, and damond then brings the memory back.
+    until(lambda: puppet.far("cold") > 0.2 or squeeze())
     assert puppet.far("recurring") == 0
     until(lambda: daemon.target().paged_out_bytes_total > 8 * MIB)
     neighbour.end()
