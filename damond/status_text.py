@@ -24,6 +24,8 @@ def daemon_lines(status: Status) -> list[str]:
         f"  ticks     {status.ticks_total} done, {status.missed_ticks_total} missed;"
         f" the last took {format_duration(cost.tick_s)}",
     ]
+    if status.source:
+        lines.append(f"  watching  by {'DAMON' if status.source == 'damon' else status.source}")
     if status.disk_bytes_per_day:
         written, cap = map(format_size, (status.disk_written_bytes or 0, status.disk_bytes_per_day))
         lines.append(f"  disk      {written} written in the last day, of {cap}")

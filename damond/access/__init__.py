@@ -1,9 +1,35 @@
-"""Which cells were used in each tick. A new source is a module here, named in `choose_source`."""
+"""Which cells were used in each tick. A new source is a module here, named in `choose_sources`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 from damond.access.damon import DamonSource
+from damond.access.faults import FaultSource
 from damond.access.source import AccessSource
+from damond.config.watch import Watch
+from damond.findings import Finding
+
+ASK_FOR_FAULTS = "Or let it page out two pages of each cell, to see their use: --watch faults"
 
 
-def choose_source(kdamond: int | None = None) -> AccessSource:
-    """`kdamond` is the number of an empty one that its owner has lent to damond."""
-    return DamonSource(kdamond)
+def choose_sources(
+    watch: Watch, kdamond: int | None = None, *, moving: bool = True
+) -> Sequence[AccessSource]:
+    """Those to try, in turn. `kdamond` is an empty one that its owner has lent to damond.
+
+    What promises to move nothing gets the fault source only by name.
+    """
+    if watch == "faults":
+        return [FaultSource()]
+    falls_back = watch == "auto" and moving and kdamond is None
+    return [DamonSource(kdamond), *([FaultSource()] if falls_back else [])]
+
+
+def findings_of(sources: Sequence[AccessSource]) -> list[Finding]:
+    """The first one's problems stop nothing if the next has none."""
+    found = list(sources[0].findings())
+    if any(each.fix for each in found) and len(sources) > 1:
+        rest = list(sources[1].findings())
+        if not any(each.fix and each.needed_for == "watching" for each in rest):
+            return [*(replace(each, needed_for="best results") for each in found), *rest]
+    return found

@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
@@ -23,6 +23,8 @@ MAX_STOPS_A_MINUTE = 3
 class DamonSource:
     """An `AccessSource`. A tick is one aggregation, and ends when the kdamond ends that."""
 
+    name = "damon"
+    disturbs = False
     sample_s = 0.1
 
     def __init__(self, borrowed: int | None) -> None:
@@ -66,11 +68,12 @@ class DamonSource:
         self._held.close()
 
     def watch(self, ranges: Ranges) -> None:
-        self._kdamond.pin(ranges)
+        self._kdamond.pin([(process.pid, spans) for process, spans in ranges])
         self.worker_pid = self._kdamond.pid
         self._last_end_s, self._last_sleeps = time.monotonic(), 0.0
 
-    def begin(self) -> None:
+    def begin(self, still: Sequence[bool]) -> None:
+        del still
         kdamond = self._kdamond
         self._report = self._waiter.submit(
             lambda: (kdamond.await_report(), time.monotonic(), kdamond.sleeps())

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond.kernel import ranges
+from damond.kernel.process import Process
 from damond.memory.objects import MIN_BLOCK_BYTES, MemoryObject
 from damond.targets.scanner import TargetProcesses
 from damond_policy.arrays import Floats, Ints
@@ -26,15 +27,15 @@ class Watched:
     cells: Cells
     objects: Mapping[int, MemoryObject]
 
-    def sights(self) -> Iterator[tuple[int, Ints, Ints]]:
-        """For each view that lives: its pid, the cells that it shows, and their ranges there."""
+    def sights(self) -> Iterator[tuple[Process, Ints, Ints]]:
+        """For each living view: its process, the cells that it shows, and their ranges there."""
         for space, part in self.cells.by_space.items():
             cells = self.cells.take(part)
             for view in self.objects[space].views:
                 shown = np.flatnonzero(view.shows(cells.start, cells.end))
                 if len(shown) and view.process.alive():
                     spans = view.addresses(ranges.of_cells(cells)[shown])
-                    yield view.process.pid, part.start + shown, spans
+                    yield view.process, part.start + shown, spans
 
     def own_share(self, objects: Mapping[int, MemoryObject]) -> Floats:
         """How much of each cell is its object's alone, by these objects' surveys."""

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from damond.findings import Finding
+from damond.kernel.process import Process
 from damond_policy.arrays import Floats, Ints
 
 TICK_S = 1.0
 
 Note = Callable[[str, str], object]
 """Takes an event's name and its reason."""
-Ranges = Sequence[tuple[int, Ints]]
-"""Pids, each with the (start, end) addresses of its cells."""
+Ranges = Sequence[tuple[Process, Ints]]
+"""Processes, each with the (start, end) addresses of its cells."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Report:
     end_s: float
     """On the monotonic clock."""
     counts: list[Floats] | None
-    """For each process, each cell's count. None if the tick went unseen."""
+    """For each process, each cell's count, or NaN. None if the tick went unseen."""
     ticks: int = 1
     """How many have ended since the last report. Only the last of them was seen."""
     must_watch_again: bool = False
@@ -32,6 +33,9 @@ class AccessSource(Protocol):
     Touching a share of a cell's pages once must count as that share, on average.
     """
 
+    name: str
+    disturbs: bool
+    """Whether it must move a few pages to see anything."""
     sample_s: float
     """The time from one sample to the next, and so the least for which a use can count 1."""
     worker_pid: int | None
@@ -49,8 +53,8 @@ class AccessSource(Protocol):
     def watch(self, ranges: Ranges) -> None:
         """Count in these cells from now on. Raises ProcessLookupError if a pid has gone."""
 
-    def begin(self) -> None:
-        """Start on the next tick, without blocking."""
+    def begin(self, still: Sequence[bool]) -> None:
+        """Start on the next tick. `still` says of each process that none of its pages may move."""
 
     def collect(self, due_s: float) -> Report:
         """Block until that tick ends, as near to `due_s` as the source can manage."""

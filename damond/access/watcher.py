@@ -2,7 +2,7 @@
 
 import resource
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -14,6 +14,7 @@ from damond.config.schema import TargetConfig
 from damond.kernel.process import Process
 from damond.targets.scanner import ProcessScanner, TargetProcesses
 from damond_policy.arrays import Floats, Ints
+from damond_policy.errors import DamondError
 from damond_policy.observation import Observation
 from damond_policy.predict.history import History
 
@@ -40,8 +41,9 @@ class Tick:
 class Watcher:
     """Keeps the clock, and the source open while there are targets and aimed at their memory."""
 
-    def __init__(self, source: AccessSource, note: Note) -> None:
-        self.source, self.scanner, self.layout = source, ProcessScanner(), Layout(0)
+    def __init__(self, sources: Sequence[AccessSource], note: Note) -> None:
+        self.sources, self.source = sources, sources[0]
+        self.scanner, self.layout = ProcessScanner(), Layout(0)
         self.ticks = self.missed_ticks = 0
         self.holding = self._begun = self._must_watch = False
         self._note, self._last_end_s = note, 0.0
@@ -55,8 +57,21 @@ class Watcher:
             self.layout, self._sights, self._begun = Layout(0), [], False
             self.source.close()
         elif not self.holding:
-            self.source.open(self._note)
+            self.source = self._open()
         self.holding = wanted
+
+    def _open(self) -> AccessSource:
+        *preferred, last = self.sources
+        for source in preferred:
+            if not any(finding.fix for finding in source.findings()):
+                try:
+                    source.open(self._note)
+                except DamondError as error:  # Some lacks show only inside a kdamond.
+                    self._note("source", str(error))
+                else:
+                    return source
+        last.open(self._note)
+        return last
 
     def follow(
         self, targets: Sequence[TargetConfig], roots: Mapping[str, Process], cells: int
@@ -73,10 +88,10 @@ class Watcher:
         self.scanner.close()
         self.hold(False)
 
-    def next_tick(self, histories: Mapping[str, History]) -> Tick:
+    def next_tick(self, histories: Mapping[str, History], still: Container[str] = ()) -> Tick:
         """Block until a tick ends or, with nothing to watch, for a moment.
 
-        `histories` say where each target needs fine cells.
+        `histories` say where each target needs fine cells. No page of those in `still` may move.
         """
         if self.scanner.failure:
             raise self.scanner.failure
@@ -87,7 +102,7 @@ class Watcher:
             tick = Tick(time.monotonic())
         self._begun = self.holding and self._aim(histories)
         if self._begun:
-            self.source.begin()
+            self.source.begin([name in still for name, _ in self._sights])
         return tick
 
     def _tick(self, report: Report) -> Tick:
@@ -99,9 +114,12 @@ class Watcher:
         self.ticks += 1
         self.missed_ticks += report.ticks - 1
         watched = self.layout.targets
-        counts = {name: np.zeros(len(own.cells), np.float32) for name, own in watched.items()}
+        counts = {
+            name: np.full(len(own.cells), np.nan if self.source.disturbs else 0, np.float32)
+            for name, own in watched.items()
+        }
         for (name, cells), seen in zip(self._sights, report.counts, strict=True):
-            counts[name][cells] = np.maximum(counts[name][cells], seen)
+            counts[name][cells] = np.fmax(counts[name][cells], seen)
         return Tick(report.end_s, gap_s / report.ticks, watched, counts, self._update_own_shares())
 
     def _update_own_shares(self) -> dict[str, Floats]:
@@ -122,7 +140,7 @@ class Watcher:
             sights = [(name, *sight) for name, own in targets.items() for sight in own.sights()]
             self._sights = [(name, cells) for name, _, cells, _ in sights]
             try:
-                self.source.watch([(pid, spans) for _, pid, _, spans in sights])
+                self.source.watch([(process, spans) for _, process, _, spans in sights])
             except ProcessLookupError:
                 self._must_watch = True
                 return False

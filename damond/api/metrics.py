@@ -1,6 +1,6 @@
 """The status as Prometheus metrics."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import get_args
 
@@ -59,9 +59,14 @@ TIER_METRICS = {
 }
 
 
-def _family(name: str, text: str, *labels: str) -> CounterMetricFamily | GaugeMetricFamily:
+def _family(name: str, text: str, samples: Iterable[tuple[dict[str, str], float | None]]) -> Metric:
+    """Targets differ in their labels. What isn't measured is left out."""
     kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-    return kind(f"damond_{name}", text, labels=labels)
+    family = kind(f"damond_{name}", text)
+    for labels, value in samples:
+        if value is not None:
+            family.add_sample(f"damond_{name}", labels, value)
+    return family
 
 
 class _Snapshot(Collector):
@@ -70,33 +75,31 @@ class _Snapshot(Collector):
 
     def collect(self) -> Iterator[Metric]:
         status = self._status
-        yield GaugeMetricFamily("damond_problems", "Problems in `status`.", len(status.problems))
-        for name, (attribute, text) in DAEMON_METRICS.items():
-            if (value := attrgetter(attribute)(status)) is not None:
-                family = _family(name, text)
-                family.add_metric([], value)
-                yield family
-        for name, (attribute, text) in TARGET_METRICS.items():
-            family = _family(name, text, "target")
-            for target in status.targets:
-                if (value := attrgetter(attribute)(target)) is not None:
-                    family.add_metric([target.name], value)
-            yield family
-        for name, (attribute, text) in TIER_METRICS.items():
-            family = _family(name, text, "target", "tier")
-            for target in status.targets:
-                for tier in target.tiers:
-                    if (value := getattr(tier, attribute)) is not None:
-                        family.add_metric([target.name, tier.name], value)
-            yield family
-        states = _family("state", "1 for the state that the target is in.", "target", "state")
-        skipped = _family("skipped_bytes", "Memory that can't be moved.", "target", "cause")
-        for target in status.targets:
-            for state in get_args(State):
-                states.add_metric([target.name, state], target.state == state)
-            for cause, size in target.skipped_bytes.items():
-                skipped.add_metric([target.name, cause], size)
-        yield from (states, skipped)
+        targets = [({**each.labels, "target": each.name}, each) for each in status.targets]
+        tiers = [(own | {"tier": tier.name}, tier) for own, each in targets for tier in each.tiers]
+        yield _family("problems", "Problems in `status`.", [({}, len(status.problems))])
+        groups: list[tuple[dict[str, tuple[str, str]], Sequence[tuple[dict[str, str], object]]]]
+        groups = [
+            (DAEMON_METRICS, [({}, status)]),
+            (TARGET_METRICS, targets),
+            (TIER_METRICS, tiers),
+        ]
+        for metrics, subjects in groups:
+            for name, (attribute, text) in metrics.items():
+                read = attrgetter(attribute)
+                yield _family(name, text, ((own, read(each)) for own, each in subjects))
+        states = (
+            (own | {"state": state}, each.state == state)
+            for own, each in targets
+            for state in get_args(State)
+        )
+        yield _family("state", "1 for the state that the target is in.", states)
+        skipped = (
+            (own | {"cause": cause}, size)
+            for own, each in targets
+            for cause, size in each.skipped_bytes.items()
+        )
+        yield _family("skipped_bytes", "Memory that can't be moved.", skipped)
 
 
 def render_metrics(status: Status) -> bytes:

@@ -61,6 +61,8 @@ class TargetStatus(Struct, frozen=True, kw_only=True):
     name: str
     state: State
     why: str | None = None
+    labels: dict[str, str] = {}
+    """Such as its namespace, pod and container."""
     dry_run: bool = False
     pids: list[int] = []
     cells: int = 0
@@ -128,6 +130,8 @@ class Status(Struct, frozen=True, kw_only=True):
     """Whether the whole daemon is paused, targets yet to come included."""
     problems: list[str] = []
     """Sentences on what is wrong now, such as a full log disk or a refused reload."""
+    source: str | None = None
+    """What sees the accesses: `damon` or `faults`. None while there is nothing to watch."""
     cell_budget: int
     ticks_total: int = 0
     missed_ticks_total: int = 0

@@ -35,7 +35,7 @@ def command(
             del values["stall_share"]
         said = [f"{key_of(n)} {show(n, value)}" for n, value in values.items() if value is not None]
         dry_run = ", dry run" if target.dry_run else ""
-        lines.append(f"{target.name}: {target.kind} {target.match}{dry_run}")
+        lines.append(f"{target.name}: {'each ' * target.each}{target.kind} {target.match}{dry_run}")
         if target.tiers != DEFAULT:
             said.append(f"tiers {' and '.join(target.tiers)}")
         lines.append(f"  {', '.join(said)}, model {target.model or 'embedded'}")

@@ -6,19 +6,22 @@ import typer
 
 from damond.text import printable
 from damond_policy.errors import InputError
-lazy from damond.access import choose_source
+lazy from damond.access import choose_sources, findings_of
 lazy from damond.config.load import load_config
+lazy from damond.config.schema import Config
 lazy from damond.daemon.checks import examine
 lazy from damond.tiers.host import HostTiers
 
 
 def command() -> None:
     """Check that this host can run damond, and say how to fix what is missing. Changes nothing."""
-    named, tiers = [], HostTiers()
+    config, tiers = Config(), HostTiers()
     with suppress(InputError, OSError):  # `check-config` tells what is wrong with it.
         config = load_config()
-        named = [target.tiers for target in config.enabled_targets()] or [config.defaults.tiers]
-    findings = examine(choose_source(), [*tiers.findings(named), *tiers.unused(named)])
+    named = [target.tiers for target in config.enabled_targets()] or [config.defaults.tiers]
+    findings = examine(
+        findings_of(choose_sources(config.watch)), [*tiers.findings(named), *tiers.unused(named)]
+    )
     for finding in findings:
         label, colour = "ok", "green"
         if finding.fix:

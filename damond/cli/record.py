@@ -14,11 +14,11 @@ from damond.cli.target_options import (
     PidOption,
     ProcessOption,
     UnitOption,
+    WatchOption,
     given,
 )
 from damond.units import duration_option
 from damond_policy.errors import InputError
-lazy from damond.access import choose_source
 lazy from damond.cli.running_units import warn_of_a_near_miss
 lazy from damond.daemon.record import record
 lazy from damond.targets.configured import ConfiguredTargets
@@ -41,17 +41,16 @@ def command(
         bool,
         typer.Option("--listen", help="Record what another tool's kdamond sees, and leave it be."),
     ] = False,
+    watch: WatchOption = None,
     kdamond: KdamondOption = None,
 ) -> None:
     """Record how memory is accessed, for replay and training. Moves nothing."""
     selectors: dict[str, list[Any]] = given(pid=pid, unit=unit, cgroup=cgroup, process=process)
-    if listen and (selectors or command or config or kdamond is not None):
+    if listen and (selectors or command or config or watch or kdamond is not None):
         raise InputError("--listen takes no target: the tool that holds DAMON chooses it")
     if duration == 0:
         raise InputError("--duration must be more than 0s")
 
     provider = ConfiguredTargets(config, selectors, command or ())
     warn_of_a_near_miss(unit)
-    raise typer.Exit(
-        record(provider, out, duration or math.inf, choose_source(kdamond), listen=listen)
-    )
+    raise typer.Exit(record(provider, out, duration or math.inf, watch, kdamond, listen=listen))

@@ -16,12 +16,12 @@ from damond.cli.target_options import (
     PidOption,
     ProcessOption,
     UnitOption,
+    WatchOption,
     given,
 )
 from damond.cli.tier_options import TiersOption
 from damond.units import duration_option, share_option
 from damond_policy.errors import InputError
-lazy from damond.access import choose_source
 lazy from damond.cli.running_units import warn_of_a_near_miss
 lazy from damond.daemon.loop import Daemon
 lazy from damond.targets.configured import ConfiguredTargets
@@ -53,6 +53,7 @@ def command(
         Path | None, typer.Option(metavar="FILE", help="Also record, for replay and training.")
     ] = None,
     socket: SocketOption = None,
+    watch: WatchOption = None,
     kdamond: KdamondOption = None,
 ) -> None:
     """Page idle memory out to a cheaper tier, and bring it back before it is needed."""
@@ -71,5 +72,5 @@ def command(
         given(model=model, dry_run=dry_run or None, tiers=tiers),
     )
     warn_of_a_near_miss(unit)
-    places = given(audit=audit, recording=record, socket=socket)
-    raise typer.Exit(Daemon(provider, choose_source(kdamond), places).run())
+    chosen = given(audit=audit, recording=record, socket=socket, watch=watch)
+    raise typer.Exit(Daemon(provider, kdamond, chosen).run())

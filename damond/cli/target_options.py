@@ -6,6 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from damond import paths
+from damond.config.watch import parse_watch
+from damond.units import option
 
 
 def _option(help: str, metavar: str) -> Any:
@@ -36,6 +38,9 @@ KdamondOption = Annotated[
     typer.Option(
         min=0, metavar="N", help="Share DAMON: use this empty kdamond, made by whoever holds it."
     ),
+]
+WatchOption = Annotated[
+    Any, option(parse_watch, "SOURCE")(help="See accesses by damon, by faults, or auto.")
 ]
 
 

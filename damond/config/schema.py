@@ -17,6 +17,7 @@ from pydantic import (
 
 from damond import paths
 from damond.config.tunables import TUNABLE_NAMES, Section, Tunables
+from damond.config.watch import Watch, parse_watch
 from damond.tiers import wear
 from damond.tiers.names import DEFAULT as DEFAULT_TIERS
 from damond.tiers.names import TierNames, parse_tiers
@@ -99,6 +100,7 @@ class TargetSection(Defaults):
     pid: Annotated[StrictInt, Field(gt=0, le=1 << 22)] | None = Field(
         None, description="One process and its descendants."
     )
+    each: StrictBool = Field(False, description="Make every match of `cgroup` a target of its own.")
     enabled: StrictBool = Field(True, description="Set it to false to leave the target alone.")
 
     @property
@@ -110,6 +112,8 @@ class TargetSection(Defaults):
         if self.enabled and len(self.kinds) != 1:
             given = f", not {' and '.join(self.kinds)}" if self.kinds else ""
             raise ValueError(f"needs exactly one of unit, cgroup, process and pid{given}")
+        if self.enabled and self.each and not self.cgroup:
+            raise ValueError('each goes with cgroup, such as cgroup = "system.slice/*.service"')
         return self
 
 
@@ -135,6 +139,12 @@ class TargetConfig:
     dry_run: bool
     file_cache: bool = False
     tiers: TierNames = DEFAULT_TIERS
+    each: bool = False
+    """If so, it is only the pattern and the settings for a target for each match."""
+    labels: tuple[tuple[str, str], ...] = ()
+    """For status and the metrics."""
+    restores: bool = False
+    """Whether its memory is brought back when it stops being a target."""
 
 
 class Config(Section):
@@ -145,6 +155,9 @@ class Config(Section):
     )
     cells: Annotated[StrictInt, Field(ge=16, le=1 << 16)] = Field(
         4096, description="How many cells all targets share. damond's cost grows with it."
+    )
+    watch: Annotated[Watch, BeforeValidator(parse_watch)] = Field(
+        "auto", description="How accesses are seen: by `damon`, by `faults`, or `auto`."
     )
     state_dir: FilePath = Field(
         paths.STATE_DIR, description="Where learned history is kept across restarts."
@@ -179,7 +192,7 @@ class Config(Section):
             for key, field in Defaults.model_fields.items()
             if key not in TUNABLE_NAMES
         }
-        return TargetConfig(name, kind, str(given[kind]), settings, **rest)
+        return TargetConfig(name, kind, str(given[kind]), settings, each=target.each, **rest)
 
     def enabled_targets(self) -> list[TargetConfig]:
         return [self.resolve(*named) for named in self.targets.items() if named[1].enabled]

@@ -51,6 +51,7 @@ class ApiAdapter:
             unix_time_s=time.time(),
             uptime_s=time.monotonic() - self._began_s,
             problems=list(filter(None, problems)),
+            source=watcher.source.name if watcher.holding else None,
             cell_budget=watcher.layout.budget,
             ticks_total=watcher.ticks,
             missed_ticks_total=watcher.missed_ticks,

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator
 
-from damond.access.source import AccessSource
 from damond.findings import Finding, Need, either
 from damond.kernel import cgroups, files, ownership
 from damond_policy.errors import DamondError
@@ -78,16 +77,30 @@ def _accounting() -> Iterator[Finding]:
     )
 
 
-def examine(source: AccessSource, tiers: Iterable[Finding]) -> list[Finding]:
-    """Run every check, and put the tiers' findings among them."""
-    return [*source.findings(), *_privileges(), *_ptrace(), *tiers, *_accounting()]
+def examine(source: Iterable[Finding], tiers: Iterable[Finding]) -> list[Finding]:
+    """Run every check, and put the source's and the tiers' findings among them."""
+    return [*source, *_privileges(), *_ptrace(), *tiers, *_accounting()]
 
 
-def require(source: AccessSource, tiers: Iterable[Finding], *, moving: bool = False) -> list[str]:
-    """Raise if watching or, if asked, moving isn't possible. Returns the lesser problems."""
+def require(
+    source: Iterable[Finding],
+    tiers: Iterable[Finding],
+    *,
+    moving: bool = False,
+    otherwise: str = "",
+) -> list[str]:
+    """Raise if watching or, if asked, moving isn't possible. Returns the lesser problems.
+
+    `otherwise` is the advice for when DAMON is missing or taken.
+    """
     failed = [f for f in examine(source, tiers) if f.fix]
     needs = ("watching", "moving") if moving else ("watching",)
     if fatal := [f for f in failed if f.needed_for in needs]:
         kind = ownership.DamonTakenError if fatal[0].topic == "DAMON" else DamondError
-        raise kind("\n".join(map(str, fatal)))
+        lacks_damon = (
+            fatal[0].topic in ("kernel", "sysfs", "DAMON") and not ownership.other_damond()
+        )
+        raise kind(
+            "\n".join([*map(str, fatal), *([otherwise] if otherwise and lacks_damon else [])])
+        )
     return list(map(str, failed))

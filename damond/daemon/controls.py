@@ -13,6 +13,7 @@ class Controls:
 
     def __init__(self, folder: StateFolder, journal: Journal) -> None:
         self.restoring: set[str] = set()
+        self._leaving: frozenset[str] = frozenset()
         self._folder, self._journal = folder, journal
         self._lock = threading.Lock()
         self._unsaved: str | None = None
@@ -27,7 +28,7 @@ class Controls:
 
     def paused(self, target: str | None) -> bool:
         switches = self._switches
-        return switches.targets.get(target or "", switches.everything)
+        return target in self._leaving or switches.targets.get(target or "", switches.everything)
 
     def _switch(
         self, target: str | None, paused: bool, note: tuple[str, str], restoring: Iterable[str] = ()
@@ -35,7 +36,10 @@ class Controls:
         """It takes effect in any case, but raises if it would not outlast a restart."""
         with self._lock:
             if target is None:
-                self._switches, self.restoring = Switches(everything=paused), set(restoring)
+                self._switches, self.restoring = (
+                    Switches(everything=paused),
+                    {*restoring, *self._leaving},
+                )
             else:
                 targets = self._switches.targets | {target: paused}
                 self._switches = Switches(everything=self._switches.everything, targets=targets)
@@ -60,6 +64,12 @@ class Controls:
     def restore(self, target: str | None, names: Iterable[str]) -> None:
         note = "restoring", "paused, and bringing memory back on request"
         self._switch(target, True, note, [name for name in names if target in (None, name)])
+
+    def let_go(self, targets: frozenset[str]) -> None:
+        """These, and no others, are paused and restored on their way out. That isn't saved."""
+        with self._lock:
+            self.restoring = self.restoring - (self._leaving - targets) | (targets - self._leaving)
+            self._leaving = targets
 
     def restored(self, target: str) -> None:
         with self._lock:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from damond import footprint
-from damond.access.source import AccessSource
+from damond.access import ASK_FOR_FAULTS, choose_sources, findings_of
 from damond.access.watcher import Tick, Watcher
 from damond.api.server import serve
 from damond.audit.files import refuse_other_file
@@ -20,6 +20,7 @@ from damond.daemon.api_adapter import ApiAdapter
 from damond.daemon.controls import Controls
 from damond.daemon.notify import Notifier
 from damond.daemon.recorder import Recorder
+from damond.daemon.roster import Roster
 from damond.daemon.saved_writes import SavedWrites
 from damond.daemon.signals import Signals
 from damond.daemon.state import StateFolder
@@ -37,22 +38,20 @@ from damond_policy.errors import DamondError
 from damond_policy.predict.model import Model
 
 Models = dict[Path | None, Model]
-_FIXED_AT_START = ("socket", "metrics_address", "state_dir")
+_FIXED_AT_START = ("socket", "metrics_address", "state_dir", "watch")
 _TIDY_EVERY_S = 120.0
 
 
 class Daemon:
-    """`places` overrides the configuration's `audit`, `recording` and `socket` paths."""
+    """`chosen` overrides the configuration's `audit` path, `recording`, `socket` and `watch`."""
 
     def __init__(
-        self, provider: TargetProvider, source: AccessSource, places: dict[str, Path]
+        self, provider: TargetProvider, kdamond: int | None, chosen: dict[str, Any]
     ) -> None:
-        self._provider, self._source, self._places = provider, source, places
+        self._provider, self._kdamond, self._chosen = provider, kdamond, chosen
         self._tiers, self._bursts = HostTiers(), BurstWatcher()
         self._notifier = Notifier()
         self._signals = Signals(hangup_reloads=True)
-        self._targets: dict[str, Target] = {}
-        self._retired: list[Target] = []
         self._config_problem: str | None = None
         self._tidied_s = time.monotonic()
 
@@ -62,7 +61,7 @@ class Daemon:
             self._start(stack)
             while not self._signals.stop:
                 histories = {name: target.engine.history for name, target in self._targets.items()}
-                tick = self._watcher.next_tick(histories)
+                tick = self._watcher.next_tick(histories, self._still())
                 with self._services.mover.waiting():
                     self._tick(tick)
                 self._notifier.send("WATCHDOG=1")
@@ -71,8 +70,16 @@ class Daemon:
                     break
                 if self._signals.reload:
                     self._reload()
+                self._follow()
             self._notifier.send("STOPPING=1")
         return self._provider.exit_status(self._signals.stop)
+
+    def _still(self) -> set[str]:
+        """The targets whose pages the source may not move."""
+        if not self._watcher.source.disturbs:
+            return set()
+        asked = self._first_config.watch == "faults"
+        return {name for name, target in self._targets.items() if target.must_stay(asked=asked)}
 
     def _tick(self, tick: Tick) -> None:
         began_s, memory, services = time.monotonic(), Memory(), self._services
@@ -94,28 +101,29 @@ class Daemon:
     def _catch_up(self) -> None:
         self._services.journal.catch_up()
         self._services.controls.catch_up()
-        for target in (*self._targets.values(), *self._retired):
-            target.log_outcomes()
+        self._roster.log_outcomes()
         self._saved_writes.catch_up()
-        self._retired = [target for target in self._retired if not target.tracker.idle]
         if time.monotonic() - self._tidied_s >= _TIDY_EVERY_S:
             self._tidied_s = time.monotonic()
             footprint.give_back()
 
     def _publish(self, tick_s: float = 0.0) -> None:
         no_reaction = f"{NO_REACTION}. {ALLOW_REACTION}" if self._bursts.refused else None
-        self._api.publish(self._targets, self._watcher, tick_s, self._config_problem, no_reaction)
+        problems = self._config_problem, self._provider.problem, no_reaction
+        self._api.publish(self._targets, self._watcher, tick_s, *problems)
 
     def _start(self, stack: ExitStack) -> None:
         config, targets, models = self._load()
-        warnings = self._check(targets, moving=not all(target.dry_run for target in targets))
+        moving = self._provider.open_ended or not all(target.dry_run for target in targets)
+        self._sources = choose_sources(config.watch, self._kdamond, moving=moving or not targets)
+        warnings = self._check(config, targets, moving=moving)
         journal = Journal(LiveAuditLog(config.audit.path, config.audit.max_bytes))
-        self._watcher = stack.enter_context(closing(Watcher(self._source, journal.note)))
+        self._watcher = stack.enter_context(closing(Watcher(self._sources, journal.note)))
         # First of all, so that a second damond is refused before it writes anything.
-        self._watcher.hold(bool(targets))
+        self._watcher.hold(bool(targets) or self._provider.open_ended)
         self._config = self._first_config = config
         folder = stack.enter_context(closing(StateFolder(config.state_dir)))
-        folder.remove_histories_of_earlier_boots()
+        folder.remove_histories_of_the_dead()
         if self._watcher.holding:
             overrides.put_back()
         self._saved_writes = SavedWrites(self._tiers.disk.writes, folder, journal)
@@ -127,8 +135,9 @@ class Daemon:
             Mover(),
             stack.enter_context(closing(self._tiers)),
             stack.enter_context(closing(SwapinDelays())),
-            self._source.sample_s,
+            self._sources[0].sample_s,
         )
+        self._roster = Roster(self._services)
         self._api = ApiAdapter(self._services, models[config.defaults.model])
         # The API takes controls until it has closed, which is after `_stop`.
         stack.callback(journal.catch_up)
@@ -137,11 +146,13 @@ class Daemon:
         self._adopt(config, targets, models, warnings)
         self._notifier.send("READY=1")
 
-    def _check(self, targets: Sequence[TargetConfig], *, moving: bool) -> list[str]:
-        if not targets:
-            return []
+    def _check(self, config: Config, targets: Sequence[TargetConfig], *, moving: bool) -> list[str]:
         named = [target.tiers for target in targets if not (moving and target.dry_run)]
-        return checks.require(self._source, self._tiers.findings(named), moving=moving)
+        named += [config.defaults.tiers] * self._provider.open_ended
+        if not named:
+            return []
+        found = findings_of(self._sources), self._tiers.findings(named)
+        return checks.require(*found, moving=moving, otherwise="" if moving else ASK_FOR_FAULTS)
 
     def _stop(self) -> None:
         self._bursts.close()
@@ -159,12 +170,12 @@ class Daemon:
 
     def _load(self) -> tuple[Config, list[TargetConfig], Models]:
         config, targets = self._provider.load()
-        places: dict[str, Any] = dict(self._places)
-        if "audit" in places:
-            places["audit"] = config.audit.model_copy(update={"path": places["audit"]})
-        refuse_other_file(places.get("audit", config.audit).path)
+        chosen = dict(self._chosen)
+        if "audit" in chosen:
+            chosen["audit"] = config.audit.model_copy(update={"path": chosen["audit"]})
+        refuse_other_file(chosen.get("audit", config.audit).path)
         folders = {config.defaults.model, *(target.model for target in targets)}
-        return config.model_copy(update=places), targets, {f: Model.load(f) for f in folders}
+        return config.model_copy(update=chosen), targets, {f: Model.load(f) for f in folders}
 
     def _reload(self) -> None:
         self._signals.reload = False
@@ -172,8 +183,8 @@ class Daemon:
         try:
             config, targets, models = self._load()
             # Trouble with the tier holds paging out back. It is no fault of the new file's.
-            warnings = [] if self._watcher.holding else self._check(targets, moving=False)
-            self._watcher.hold(bool(targets))
+            warnings = [] if self._watcher.holding else self._check(config, targets, moving=False)
+            self._watcher.hold(bool(targets) or self._provider.open_ended)
         except (DamondError, OSError) as error:
             self._config_problem = f"the new configuration was refused, so the old holds: {error}"
             self._services.journal.note("config_refused", self._config_problem)
@@ -195,30 +206,40 @@ class Daemon:
             say(warning)
         _log_config(services.journal, config, targets, models)
         services.recorder.record_to(config.recording)
-        self._set_targets(targets, models)
-        self._watcher.follow(targets, self._provider.roots(targets, services.folder), config.cells)
+        self._configured, self._models = targets, models
+        self._follow(reloaded=True)
         self._publish()
 
-    def _set_targets(self, configs: Sequence[TargetConfig], models: Models) -> None:
-        """A target that still selects the same processes keeps what it has learned."""
-        old, new = dict(self._targets), {}
-        for config in configs:
-            kept = old.get(config.name)
-            if kept and (kept.config.kind, kept.config.match) == (config.kind, config.match):
-                new[config.name] = old.pop(config.name)
-                kept.reconfigure(config, models[config.model])
-            else:
-                new[config.name] = Target(config, models[config.model], self._services)
-        for target in old.values():
-            target.retire()
-            self._retired.append(target)
-        self._targets = new
+    def _follow(self, *, reloaded: bool = False) -> None:
+        """Take up the provider's targets."""
+        wanted, before = self._provider.current(self._config, self._configured), self._targets
+        if not (reloaded or self._roster.is_behind(wanted)):
+            return
+        self._roster.follow(wanted, lambda config: self._models[config.model])
+        configs = [target.config for target in self._targets.values()]
+        if reloaded:
+            self._roots = self._provider.roots(configs, self._services.folder)
+            self._watcher.follow(configs, self._roots, self._config.cells)
+        else:
+            self._watcher.scanner.follow(configs, self._roots)
+        named, note = {target.name for target in self._configured}, self._services.journal.note
+        for name in sorted(before.keys() - self._targets.keys() if not reloaded else ()):
+            note("target_removed", "is no longer a target", name)
+        for name in sorted(self._targets.keys() - before.keys() - named):
+            match = self._targets[name].config.match
+            note("target_added", f"is a target: cgroup {match}", name)
+
+    @property
+    def _targets(self) -> dict[str, Target]:
+        return self._roster.targets
 
 
 def _log_config(
     journal: Journal, config: Config, targets: Sequence[TargetConfig], models: Models
 ) -> None:
-    names = ", ".join(t.name + " (dry run)" * t.dry_run for t in targets)
+    names = ", ".join(
+        "each match of " * t.each + t.name + " (dry run)" * t.dry_run for t in targets
+    )
     journal.note(
         "config",
         f"watching {names}" if targets else "no targets are configured, so nothing is watched",

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from damond.access.source import AccessSource
+from damond.access import ASK_FOR_FAULTS, choose_sources, findings_of
 from damond.access.watcher import Watcher
 from damond.audit.journal import say
+from damond.config.watch import Watch
 from damond.daemon import checks
 from damond.daemon.signals import Signals
 from damond.daemon.sizes import SizeMeter
@@ -37,7 +38,8 @@ def record(
     provider: TargetProvider,
     path: Path,
     duration_s: float,
-    source: AccessSource,
+    watch: Watch | None,
+    kdamond: int | None,
     *,
     listen: bool,
 ) -> int:
@@ -51,7 +53,7 @@ def record(
         if listen:
             ticks = _heard(stack.enter_context(tracepoint.listening()), going_since)
         else:
-            ticks = _watched(stack, provider, source, going_since)
+            ticks = _watched(stack, provider, watch, kdamond, going_since)
         writer = stack.enter_context(RecordingWriter(path))
         say(f"recording to {path}. Ctrl-C ends it.")
         last_s = _write(ticks, writer, residency_known=not listen)
@@ -81,23 +83,26 @@ def _write(ticks: Ticks, writer: RecordingWriter, residency_known: bool) -> dict
 def _watched(
     stack: ExitStack,
     provider: TargetProvider,
-    source: AccessSource,
+    watch: Watch | None,
+    kdamond: int | None,
     going: Callable[[float], bool],
 ) -> Ticks:
     """Opens the source at once, but starts the command only when the ticks are asked for."""
     config, targets = provider.load()
     if not targets:
         raise InputError("name what to record: --pid, --unit, --cgroup, --process or -- COMMAND")
+    sources = choose_sources(watch or config.watch, kdamond, moving=False)
     try:
-        checks.require(source, [])
+        checks.require(findings_of(sources), [], otherwise=ASK_FOR_FAULTS)
     except DamonTakenError as error:
         raise DamondError(f"{error}\nOr record what it sees: damond record --listen") from None
-    watcher = stack.enter_context(closing(Watcher(source, lambda _, reason: say(reason))))
+    watcher = stack.enter_context(closing(Watcher(sources, lambda _, reason: say(reason))))
     watcher.hold(True)
 
     def ticks() -> Ticks:
-        watcher.follow(targets, provider.roots(targets, None), config.cells)
-        settings = {target.name: target.settings for target in targets}
+        current = provider.current(config, targets)
+        watcher.follow(current, provider.roots(current, None), config.cells)
+        settings = {target.name: target.settings for target in current}
         began_s, origins_s = time.monotonic(), dict[str, float]()
         histories = defaultdict[str, History](History)
         meters = defaultdict[str, SizeMeter](SizeMeter)

@@ -1,6 +1,7 @@
 """What outlasts a restart: learned history, the pause switches, and whom each pid meant."""
 
 import io
+import json
 import threading
 import zipfile
 import zlib
@@ -126,17 +127,25 @@ class StateFolder:
             raise InputError(f"{path} is damaged, or from a newer damond") from None
         return (header, state) if header.boot_id == boot_id() else None
 
-    def remove_histories_of_earlier_boots(self) -> None:
-        """Their processes are gone, and a target from the command line is never asked for again."""
+    def remove_histories_of_the_dead(self) -> None:
+        """A target from the command line, or one match of many, is never asked for again."""
         with suppress(OSError):
             for path in self.path.glob("*.history.npz"):
-                if path.stat().st_mtime < psutil.boot_time():
+                if path.stat().st_mtime < psutil.boot_time() or _has_ended(path):
                     path.unlink()
 
     def remove_history(self, target: str) -> None:
         name = f"{target}.history.npz"
         self._writer.submit((self.path / name).unlink, missing_ok=True)
         self._writer.submit(self._note, name, None)
+
+
+def _has_ended(history: Path) -> bool:
+    """A damaged one is reported when its target loads it."""
+    with suppress(*_DAMAGE), history.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        pids = [each[0] for each in json.loads(str(archive["header"]))["identities"]]
+        return bool(pids) and not any(map(psutil.pid_exists, pids))
+    return False
 
 
 _DAMAGE = (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)

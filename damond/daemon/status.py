@@ -48,6 +48,8 @@ def _state(target: Target, watching: bool) -> tuple[State, str | None]:
         return "waiting", problem or "no process matches"
     if not watching or target.plan is None or seen is None:
         return "waiting", problem or "no memory that can be moved has been found yet"
+    if target.unwatched:
+        return "waiting", 'without DAMON, a dry run sees no accesses unless watch = "faults"'
     held_bytes, reasons = _holds(target, target.plan)
     why = "; ".join(filter(None, [*reasons, problem])) or None
     if held_bytes > seen.own_bytes.sum() / 2:
@@ -100,6 +102,7 @@ def describe(target: Target, watching: bool) -> TargetStatus:
         name=config.name,
         state=state,
         why=why,
+        labels=dict(config.labels),
         dry_run=config.dry_run,
         pids=list(found.tracked),
         cells=len(plan.cells) if plan else 0,

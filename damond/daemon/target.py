@@ -69,6 +69,8 @@ class Target:
         self.plan: Plan | None = None
         self._objects: Mapping[int, MemoryObject] = {}
         self._fresh = True
+        self.unwatched = False
+        """Whether it is a dry run, and the source would have to move pages."""
         self.reconfigure(config, model)
 
     def reconfigure(self, config: TargetConfig, model: Model) -> None:
@@ -80,6 +82,12 @@ class Target:
         self.holds.retired = True
         self.services.recorder.end(self.name)
         self.services.folder.remove_history(self.name)
+
+    def must_stay(self, *, asked: bool) -> bool:
+        """Whether not even the source may move a page. `asked`: the user has named that source."""
+        self.unwatched = self.config.dry_run and not asked
+        held = self.holds.by_space.keys() >= self.tracker.watched_spaces and self.holds.by_space
+        return bool(self.unwatched or self.holds.paused or held)
 
     def log_outcomes(self) -> None:
         for outcome in self.tracker.collect():

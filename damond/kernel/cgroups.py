@@ -1,5 +1,6 @@
 """cgroup v2: members, memory limits and pressure."""
 
+import glob
 import math
 import os
 import time
@@ -57,6 +58,13 @@ def units() -> list[Path]:
         found += [parent / name for name in names]
         slices += [parent / name for name in names if name.endswith(".slice")]
     return found
+
+
+def matching(pattern: str) -> list[Path]:
+    """The cgroups that a shell pattern matches, from the root."""
+    # Path.glob raises if a cgroup is removed under it.
+    found = glob.glob(f"{pattern}/", root_dir=ROOT, recursive=True)  # noqa: PTH207
+    return [ROOT / name for name in found]
 
 
 def _listings(cgroup: Path) -> Iterator[tuple[Path, set[int]]]:

@@ -6,6 +6,7 @@ import math
 import mmap
 import os
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,6 +20,10 @@ from damond_policy.errors import DamondError
 
 Layout = Sequence[tuple[int, Ints]]
 """Pids, each with the ranges to watch in it."""
+
+_SPARE_SLOTS = 0.1
+# Nothing is ever mapped this low.
+_NOWHERE = ranges.from_pairs([(0, 2 * PAGE_BYTES)])
 
 _libc = ctypes.CDLL(None)
 
@@ -56,6 +61,7 @@ class Kdamond:
         self._marker = _Marker()
         self._written: list[tuple[int, Ints]] = []
         self._layout: Layout = []
+        self._slots: dict[tuple[int, int], int] = {}
         self.pid: int | None = None
         """The kernel thread's. Each new layout has a new one."""
         _require("fvaddr" in (load(self._context / "avail_operations") or ""), "watch processes")
@@ -89,6 +95,7 @@ class Kdamond:
         """Watch these ranges from now on. Raises ProcessLookupError if a pid has gone."""
         self._require_ours()
         marker = (os.getpid(), self._marker.address + ranges.from_pairs([(0, PAGE_BYTES)]))
+        layout = self._in_slots(layout)
         # DAMON merges only regions that touch, and splits none while it is at its maximum. So
         # regions that stop a page short stay as they are, whatever their sizes.
         regions = [(pid, spans - np.array([0, PAGE_BYTES])) for pid, spans in layout]
@@ -110,6 +117,22 @@ class Kdamond:
                 f"DAMON did not start: {error.strerror}. Run: damond doctor"
             ) from None
         self.pid = max(int(load(self._claim.folder / "pid") or 0), 0) or None
+
+    def _in_slots(self, layout: Layout) -> Layout:
+        """Changing their number rewrites every target, so among many a newcomer fills a gap."""
+        seen, count = Counter[int](), len(self._layout)
+        keys = []
+        for pid, _ in layout:
+            seen[pid] += 1
+            keys.append((pid, seen[pid]))
+        if not len(keys) <= count <= len(keys) * (1 + 2 * _SPARE_SLOTS):
+            count, self._slots = int(len(keys) * (1 + _SPARE_SLOTS)), {}
+        free = iter(sorted(set(range(count)) - set(map(self._slots.get, keys))))
+        self._slots = {key: self._slots[key] if key in self._slots else next(free) for key in keys}
+        slots = [(os.getpid(), _NOWHERE)] * count
+        for slot, entry in zip(self._slots.values(), layout, strict=True):
+            slots[slot] = entry
+        return slots
 
     def _write_targets(self, targets: list[tuple[int, Ints]]) -> None:
         """Write what differs from last time. A running kdamond doesn't look at these files."""
@@ -169,7 +192,7 @@ class Kdamond:
             # Newer kernels split a region that is over a third of all that is watched.
             np.maximum.at(counts, index, count[first:stop])
             report.append(counts)
-        return report
+        return [report[slot] for slot in self._slots.values()]
 
 
 def _require(present: bool, ability: str) -> None:

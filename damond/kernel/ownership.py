@@ -171,19 +171,26 @@ def _other_user(borrowed: int | None) -> Holder | None:
     return None
 
 
-def holder(borrowed: int | None = None) -> Holder | None:
-    """What would keep `claimed` from succeeding. Changes nothing."""
+def other_damond() -> Holder | None:
+    """One at a time watches a host, whatever its source."""
     with suppress(FileNotFoundError, PermissionError), CLAIM_FILE.open("rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return _another_damond()
+    return None
+
+
+def holder(borrowed: int | None = None) -> Holder | None:
+    """What would keep `claimed` from succeeding. Changes nothing."""
+    if running := other_damond():
+        return running
     leftover = _recorded_claim()
     return None if leftover and leftover.covers() else _other_user(borrowed)
 
 
 @contextmanager
-def _locked() -> Iterator[int]:
+def locked() -> Iterator[int]:
     file = files.open_own(CLAIM_FILE)
     try:
         try:
@@ -206,14 +213,14 @@ def clean_up() -> bool:
     """Remove the kdamond of a damond that was killed. Returns whether there was one."""
     if not CLAIM_FILE.exists():
         return False
-    with _locked() as file:
+    with locked() as file:
         return _release_leftover(file)
 
 
 @contextmanager
 def claimed(borrowed: int | None = None) -> Iterator[Claim]:
     """Own a kdamond with one empty context for as long as the block runs."""
-    with _locked() as file:
+    with locked() as file:
         _release_leftover(file)
         if taken := _other_user(borrowed):
             raise taken.error()

@@ -33,8 +33,9 @@ class AccessCorrection(CellArrays):
         sampled = np.maximum(counts - self._own_count, 0)
         # In a cell that stays far, samples find only the few resident pages, which cost nothing.
         sampled[touching | (self.was_far & is_far)] = 0
-        accesses: Floats = np.maximum(sampled, np.minimum(self.evidence, 1))
+        accesses: Floats = np.fmax(sampled, np.minimum(self.evidence, 1))
         masked = touching | ((self._own_count > 0) & ~self._own_witnessed & (counts > 0))
+        masked |= np.isnan(sampled)
         accesses[masked & (accesses == 0)] = np.nan
         # On a busy host a report comes later, so a touch that has yet to show still may.
         lag_s = REPORT_LAG_S + TICK_S * (counts == 0)

@@ -1,11 +1,9 @@
 """What to watch: the configuration's targets, or those that the command line names."""
 
-import re
 import signal
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, count
 from pathlib import Path
 from shutil import which
 from typing import Any
@@ -21,11 +19,11 @@ from damond.daemon import signals
 from damond.daemon.state import StateFolder
 from damond.kernel.process import Process
 from damond.targets import pid_bindings
+from damond.targets.each import Matches
+from damond.targets.names import unique
 from damond.targets.scanner import TargetProcesses
 from damond_policy.errors import InputError
 from damond_policy.settings import Settings
-
-_MAX_NAME = 64
 
 
 @dataclass
@@ -42,6 +40,8 @@ class ConfiguredTargets:
     named: dict[int, Process | None] = field(default_factory=dict)
     """The process that each `--pid`, or the command, meant. None if it couldn't be opened."""
     child: subprocess.Popen[bytes] | None = None
+    open_ended = False
+    _matches: Matches = field(default_factory=Matches)
 
     def __post_init__(self) -> None:
         if self.selectors and self.command:
@@ -57,17 +57,24 @@ class ConfiguredTargets:
         targets = self._own_targets(config) or config.enabled_targets()
         return config, [self._overridden(target) for target in targets]
 
+    def current(self, _config: Config, targets: Sequence[TargetConfig]) -> Sequence[TargetConfig]:
+        return self._matches.expand(targets)
+
+    @property
+    def problem(self) -> str | None:
+        return self._matches.problem
+
     def _own_targets(self, config: Config) -> list[TargetConfig]:
         if self.command:
             # Its pid isn't known yet, and is never looked up by number.
-            return [config.resolve(_name(Path(self.command[0]).name), TargetSection(pid=1))]
+            return [config.resolve(unique(Path(self.command[0]).name), TargetSection(pid=1))]
         names: dict[TargetSection, str] = {}
         for kind, matches in self.selectors.items():
             for match in matches:
                 section = _section(kind, match)
                 if kind == "pid" and match not in self.named:
                     self.named[match] = _open(match)
-                name = _name(f"pid-{match}" if kind == "pid" else match, taken=names.values())
+                name = unique(f"pid-{match}" if kind == "pid" else match, taken=names.values())
                 names.setdefault(section, name)
         return [config.resolve(name, section) for section, name in names.items()]
 
@@ -132,14 +139,6 @@ def _section(kind: str, match: object) -> TargetSection:
     except pydantic.ValidationError as error:
         why = error.errors()[0]["msg"].removeprefix("Value error, ")
         raise InputError(f"--{kind}: {why}") from None
-
-
-def _name(text: str, taken: Iterable[str] = ()) -> str:
-    """A target's name, which is also part of a file's. One that is taken gets a number."""
-    stem, used = re.sub(r"[^\w.@:-]+", "-", text).strip(".@:-") or "target", set(taken)
-    endings = chain([""], (f"-{number}" for number in count(2)))
-    names = (stem[: _MAX_NAME - len(ending)] + ending for ending in endings)
-    return next(name for name in names if name not in used)
 
 
 def _open(pid: int) -> Process | None:

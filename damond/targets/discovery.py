@@ -1,6 +1,5 @@
 """Which processes each target means right now."""
 
-import glob
 import os
 from collections import defaultdict
 from collections.abc import Iterable
@@ -69,7 +68,5 @@ class Host:
         if target.kind == "unit":
             groups = [unit for unit in self._units if fnmatchcase(unit.name, target.match)]
         else:
-            # Path.glob raises if a cgroup is removed under it.
-            found = glob.glob(target.match, root_dir=cgroups.ROOT, recursive=True)  # noqa: PTH207
-            groups = [cgroups.ROOT / name for name in found]
+            groups = cgroups.matching(target.match)
         return set().union(*map(cgroups.members, groups)) - {0}

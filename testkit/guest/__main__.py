@@ -18,7 +18,7 @@ def main() -> int:
         argument_default=argparse.SUPPRESS,
     )
     add = parser.add_argument
-    add("--kernel", help="6.12 (default), 7.3, or the path of a ROOT/boot/vmlinuz-RELEASE")
+    add("--kernel", help="6.12 (default), 6.1, 7.3, or the path of a ROOT/boot/vmlinuz-RELEASE")
     add("--systemd", action="store_true", help="boot systemd as PID 1")
     add("--memory", dest="memory_mib", type=int, help=f"default {Machine.memory_mib}")
     add("--swap", dest="swap_mib", type=int, help=f"default {Machine.swap_mib}")

@@ -13,7 +13,11 @@ from pathlib import Path
 from testkit.guest import GuestError
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "damond-guest"
-SUITES = {"6.12": ("bookworm", "bookworm-security"), "7.3": ("trixie-backports",)}
+SUITES = {
+    "6.1": ("bookworm", "bookworm-security"),
+    "6.12": ("bookworm", "bookworm-security"),
+    "7.3": ("trixie-backports",),
+}
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 SBIN_PATH = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
 
@@ -82,7 +86,7 @@ def _download(series: str, scratch: Path) -> list[Path]:
     ]
     _output("apt-get", *private, "update")
     names = _output("apt-cache", *private, "pkgnames", "linux-").split()
-    pattern = re.compile(rf"linux-image-({re.escape(series)}[.\d]*\+deb\d+-amd64)")
+    pattern = re.compile(rf"linux-image-({re.escape(series)}(\.\d+)?(\+deb\d+|-\d+)-amd64)")
     releases = [match[1] for name in names if (match := pattern.fullmatch(name))]
     if not releases:
         raise GuestError(f"{' and '.join(SUITES[series])} no longer offer Linux {series}")

@@ -19,6 +19,8 @@ MIB = 1 << 20
 
 
 class Source:
+    disturbs = False
+
     def __init__(self):
         self.calls, self.reports, self.gone = [], [], False
 
@@ -31,9 +33,9 @@ class Source:
     def watch(self, cells):
         if self.gone:
             raise ProcessLookupError
-        self.calls.append([(pid, len(spans)) for pid, spans in cells])
+        self.calls.append([(process.pid, len(spans)) for process, spans in cells])
 
-    def begin(self):
+    def begin(self, _still):
         pass
 
     def collect(self, due_s):
@@ -52,7 +54,7 @@ def watching(monkeypatch):
     scanner = SimpleNamespace(found=found, failure=None, close=lambda: None)
     monkeypatch.setattr(watcher, "ProcessScanner", lambda: scanner)
     monkeypatch.setattr(watcher, "IDLE_TICK_S", 0)
-    made = watcher.Watcher(Source(), print)
+    made = watcher.Watcher([Source()], print)
     made.layout.reset(64)
     made.hold(True)
     return made
