@@ -4,7 +4,8 @@ SERVICE := .venv-service/bin
 # With two emulated cores, one spins whenever a busy host has taken the other off its CPU.
 GUEST := $(DEV)/python -m testkit.guest --cpus 1
 PYTEST := pytest -q -p no:cacheprovider --durations=12
-LIVE_TESTS := bench/tests/live tests/live --ignore tests/live/systemd --ignore tests/live/services
+LIVE_TESTS := bench/tests/live tests/live --ignore tests/live/systemd --ignore tests/live/services \
+	--ignore tests/live/no_damon
 # These get a guest of their own, so that neither takes too long. The last leaves it unfit for more.
 HARM_TESTS := $(patsubst %,tests/live/daemon/test_%.py,disk forks limits restore) \
 	tests/live/test_yama.py
@@ -22,7 +23,7 @@ TEST_PACKAGES := chromium dbus curl file linux-perf trace-cmd init-system-helper
 BENCH_PACKAGES := default-jdk-headless nodejs oomd postgresql
 
 .PHONY: demo demo-live test lint test-host test-live test-tiers test-services test-systemd test-smoke \
-	model bench bench-wide soak bench-live bench-tiers bench-defaults deb lock dev guest-tools test-tools FORCE \
+	test-no-damon model bench bench-wide soak bench-live bench-tiers bench-defaults deb lock dev guest-tools test-tools FORCE \
 	lane-1 lane-2 lane-3
 .DELETE_ON_ERROR:
 
@@ -36,7 +37,7 @@ demo-live: guest-tools
 test: test-tools
 	$(MAKE) --no-print-directory --jobs=3 --keep-going lane-1 lane-2 lane-3
 
-lane-1: CHECKS := test-live test-tiers
+lane-1: CHECKS := test-live test-tiers test-no-damon
 lane-2: CHECKS := test-services test-systemd test-smoke
 lane-3: CHECKS := lint test-host
 lane-1 lane-2 lane-3:
@@ -69,6 +70,9 @@ test-systemd: test-tools
 
 test-smoke: test-tools
 	$(GUEST) --timeout 1200 --nodes 2 --slow-node --kernel 7.3 -- $(PYTEST) $(LIVE_TESTS) -m smoke
+
+test-no-damon: test-tools
+	$(GUEST) --timeout 900 --kernel 6.1 -- $(PYTEST) tests/live/no_damon
 
 model: dev
 	$(DEV)/python models/recipe.py

@@ -5,16 +5,21 @@
 Times come from an emulated machine. Compare them only with each other.
 """
 
+import itertools
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from testkit.rig import MIB, Daemon, Rig, until
 
 TICKS = 15
+HOLD = "data=$(yes | head -c 4000000); kill -STOP $$"
 
 
 def measure(label: str, daemon: Daemon, going: Callable[[], bool] | None = None) -> None:
@@ -54,6 +59,34 @@ def many(rig: Rig, daemon: Daemon) -> None:
     daemon.reload(targets)
     measure("200 processes in 20 targets, leaving", daemon, lambda: not _all_left(daemon))
     measure("200 processes in 20 targets, paged out", daemon)
+
+
+def churn(rig: Rig, daemon: Daemon) -> None:
+    """110 targets by one pattern. The oldest is replaced every few seconds."""
+    parent, numbers = rig.cgroup(), itertools.count()
+    parent.set("cgroup.subtree_control", "+memory")
+
+    def start() -> Rig:
+        own = rig.enter_context(Rig(rig.folder))
+        command = own.cgroup(f"{parent.name}/{next(numbers)}").wrap("sh", "-c", HOLD)
+        process = subprocess.Popen(command)
+        own.callback(process.wait)
+        own.callback(process.kill)
+        return own
+
+    pods = deque(start() for _ in range(110))
+
+    def replace(until_s: float) -> bool:
+        pods.popleft().close()
+        pods.append(start())
+        return time.monotonic() < until_s
+
+    daemon.reload({"pods": {"cgroup": f"{parent.name}/*", "each": True}})
+    until(lambda: sum(bool(target.cells) for target in daemon.status().targets) == 110, 600)
+    for part in range(1, 5):
+        label = f"110 targets, one replaced every 5 s, part {part}"
+        measure(label, daemon, partial(replace, time.monotonic() + 90))
+        print(len(list((daemon.folder / "state").iterdir())), "state files", file=sys.stderr)
 
 
 def sparse(rig: Rig, daemon: Daemon) -> None:
@@ -104,7 +137,7 @@ def _until_out(daemon: Daemon, mib: int) -> None:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (many, sparse, burst, full, sizes)}
+    cases = {case.__name__: case for case in (many, churn, sparse, burst, full, sizes)}
     print(
         "| Case | Cells | s between ticks | Ticks missed | ms of work in a tick | CPU | RSS, MiB |"
     )

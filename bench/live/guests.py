@@ -23,6 +23,7 @@ GUESTS = {
     "recurring": "redis-cron=damond-60%,damos-10s,senpai+sqlite-reports=damond-60%,damos-30s",
     "runtimes": "jvm-tasks=damond-60%,damos-10s,damos-30s+node-zipf=damond-60%",
     "large": "node-large=damond-95%,damos-30s,damos-90s,senpai",
+    "faults": "faults:redis-cron=damond-60%,damos-10s+sqlite-reports=damond-60%,damos-30s",
     "zram": "zram:redis-cron=damond-60%,damos-10s,damos-30s,senpai",
     "disk": "disk:redis-cron=damond-60%,damos-10s,damos-30s,senpai",
     "large-disk": "zswap-disk:node-large=damond-95%",

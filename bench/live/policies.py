@@ -186,6 +186,7 @@ def start_damond(
     model: str | None,
     logs: Path,
     tiers: Sequence[str] = (),
+    watch: str = "damon",
 ) -> subprocess.Popen[bytes]:
     """One daemon for all its copies. Returns once it answers."""
     lines = [f'socket = "{DAMOND_SOCKET}"', 'state_dir = "/run/damond-state"']
@@ -203,6 +204,7 @@ def start_damond(
     (logs / "damond.toml").write_text("\n".join(lines) + "\n")
     options = {
         "--kdamond": slot,
+        "--watch": watch,
         "--config": logs / "damond.toml",
         "--audit": logs / "audit.jsonl",
         "--record": logs / "recording",

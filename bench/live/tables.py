@@ -338,7 +338,7 @@ def render(trials: list[Trial]) -> str:
         for trial in some:
             alike[*((copy.workload, copy.policy) for copy in trial.copies)].append(trial)
         if tier != USUAL_TIER:
-            sections.append(f"## Tier: {tier}")
+            sections.append("## Without DAMON" if tier == "faults" else f"## Tier: {tier}")
         sections += _comparisons(tier, some)
         sections += ["### CPU and damond's memory", *map(_cost, alike.values())]
     if short := list(filter(starved, trials)):

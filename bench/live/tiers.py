@@ -43,6 +43,7 @@ class Tier:
 
     damond_tiers: tuple[str, ...] = ()
     """damond's `tiers` key, if it needs one."""
+    damond_watch = "damon"
     follower = "memory-high"
     """The peer that is held at the size of each of damond's copies."""
     has_disk = False
@@ -95,6 +96,12 @@ class Zswap(Tier):
 
     def after_load(self, instance: Instance, policy: str) -> None:
         (instance.cgroup / "memory.zswap.writeback").write_text("0")
+
+
+class ZswapWithoutDamon(Zswap):
+    """Only the peers use DAMON."""
+
+    damond_watch = "faults"
 
 
 class Zram(Tier):
@@ -186,6 +193,7 @@ class Numa(Tier):
 
 TIERS = {
     "zswap": Zswap(),
+    "faults": ZswapWithoutDamon(),
     "zram": Zram(),
     "disk": Disk(),
     "zswap-disk": ZswapAndDisk(),

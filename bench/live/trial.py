@@ -95,7 +95,7 @@ class Agents:
         self._kdamonds = meters.NewKdamonds()
         if targets := of_family("damond"):
             self._services["damond"] = policies.start_damond(
-                len(damos), targets, plan.model, LOGS, tier.damond_tiers
+                len(damos), targets, plan.model, LOGS, tier.damond_tiers, tier.damond_watch
             )
         if targets := of_family("senpai"):
             self._services["senpai"] = policies.start_senpai(targets)

@@ -135,7 +135,7 @@ class Daemon:
             Mover(),
             stack.enter_context(closing(self._tiers)),
             stack.enter_context(closing(SwapinDelays())),
-            self._sources[0].sample_s,
+            self._watcher.source.sample_s,
         )
         self._roster = Roster(self._services)
         self._api = ApiAdapter(self._services, models[config.defaults.model])

@@ -81,9 +81,13 @@ def test_another_tools_kdamond_is_named_left_alone_and_can_be_listened_to(rig):
     puppet, recording = rig.puppet(data=8), rig.folder / "recording"
     rig.foreign_kdamond(puppet.pid)
     pid = (KDAMONDS / "0/pid").read_text().strip()
-    refused = damond("run", "--pid", puppet.pid)
+    refused = damond("run", "--watch", "damon", "--pid", puppet.pid)
     assert refused.returncode == 1
     assert f"kdamond 0 is running as pid {pid}" in refused.stderr
+    daemon = rig.daemon({"one": {"pid": puppet.pid}}).start()
+    until(lambda: puppet.far("data") == 1)
+    assert (daemon.status().source, daemon.stop()) == ("faults", 0)
+    assert f"kdamond 0 is running as pid {pid}" in daemon.stderr
     assert "Nothing to clean up" in damond("clean-up").stdout
     heard = damond("record", "--listen", "--duration", "3s", "--out", recording)
     assert (heard.returncode, f"of kdamond {pid}" in heard.stderr) == (0, True), heard.stderr
@@ -103,7 +107,7 @@ def test_a_kernel_module_that_holds_damon_is_named_with_the_fix(rig):
     switch = next(filter(Path.exists, switches))
     rig.set(switch, "Y")
     doctor = damond("doctor")
-    assert (doctor.returncode, kdamonds()) == (1, 0)
+    assert (doctor.returncode, kdamonds()) == (0, 0), "it can still watch by faults"
     assert f"echo N > {switch}" in doctor.stdout
 
 

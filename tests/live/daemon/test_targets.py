@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from damond.traces import open_trace
-from testkit.rig import EAGER, MIB, kdamonds, swapped_pages, until
+from testkit.rig import EAGER, MIB, Rig, kdamonds, swapped_pages, until
 
 
 @pytest.mark.smoke
@@ -162,3 +162,26 @@ def test_a_bad_reload_keeps_the_old_configuration(rig, daemon):
     assert daemon.target().pids == [puppet.pid]
     daemon.reload()
     assert daemon.status().problems == []
+
+
+def test_each_match_is_a_target_that_comes_and_goes_without_a_reload(rig, daemon):
+    parent = rig.cgroup()
+    parent.set("cgroup.subtree_control", "+memory")
+    stays = rig.puppet(rig.cgroup(f"{parent.name}/web.service"), data=8)
+    daemon.reload({"all": {"cgroup": f"{parent.name}/*", "each": True}})
+
+    def names():
+        return [target.name for target in daemon.status().targets]
+
+    until(lambda: stays.far("data") == 1)
+    with Rig(rig.folder) as inner:
+        passes = inner.puppet(inner.cgroup(f"{parent.name}/docker-{'c0' * 32}.scope"), data=4)
+        until(lambda: passes.far("data") == 1)
+        assert names() == ["web", "c0" * 6]
+        daemon.check_saving(passes.cgroup, "c0" * 6)
+        daemon.check_saving(stays.cgroup, "web")
+        assert passes.damaged() == []
+    until(lambda: names() == ["web"])
+    until(lambda: daemon.lines(event="target_removed", target="c0" * 6))
+    assert not list((daemon.folder / "state").glob("c0*"))
+    assert (daemon.target().state, stays.far("data"), stays.damaged()) == ("active", 1, [])

@@ -128,7 +128,9 @@ def test_under_the_unit_it_can_demote_write_to_disk_and_with_a_drop_in_see_burst
     run("install", "-D", "/usr/share/doc/damond/examples/bursts.conf", drop_in)
     run("systemctl", "daemon-reload")
     run("systemctl", "restart", "damond")
-    until(lambda: target()["tiers"][0]["far_bytes"] > 16 * MIB)
+    # What the last daemon left on disk is counted before this one watches for bursts.
+    holder.check()
+    until(lambda: target()["paged_out_bytes_total"] > 16 * MIB)
     assert holder.check() == "intact"
     until(lambda: target()["burst_bytes_total"])
     assert api("/v1/status")["problems"] == []
