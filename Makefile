@@ -5,7 +5,7 @@ SERVICE := .venv-service/bin
 GUEST := $(DEV)/python -m testkit.guest --cpus 1
 PYTEST := pytest -q -p no:cacheprovider --durations=12
 LIVE_TESTS := bench/tests/live tests/live --ignore tests/live/systemd --ignore tests/live/services \
-	--ignore tests/live/no_damon
+	--ignore tests/live/no_damon --ignore tests/live/kubernetes
 # These get a guest of their own, so that neither takes too long. The last leaves it unfit for more.
 HARM_TESTS := $(patsubst %,tests/live/daemon/test_%.py,disk forks limits restore) \
 	tests/live/test_yama.py
@@ -24,7 +24,7 @@ BENCH_PACKAGES := default-jdk-headless nodejs oomd postgresql
 
 .PHONY: demo demo-live test lint test-host test-live test-tiers test-services test-systemd test-smoke \
 	test-no-damon model bench bench-wide soak bench-live bench-tiers bench-defaults deb lock dev guest-tools test-tools FORCE \
-	lane-1 lane-2 lane-3
+	lane-1 lane-2 lane-3 test-kubernetes image
 .DELETE_ON_ERROR:
 
 demo: .venv-service/.project
@@ -74,6 +74,13 @@ test-smoke: test-tools
 test-no-damon: test-tools
 	$(GUEST) --timeout 900 --kernel 6.1 -- $(PYTEST) tests/live/no_damon
 
+test-kubernetes: guest-tools image .guest/kubernetes/.fetched
+	$(GUEST) --timeout 1500 --memory 4096 --systemd -- $(PYTEST) -x tests/live/kubernetes
+
+.guest/kubernetes/.fetched: testkit/guest/fetch-kubernetes
+	$< $(@D)
+	touch $@
+
 model: dev
 	$(DEV)/python models/recipe.py
 
@@ -114,9 +121,13 @@ bench-tiers: guest-tools
 deb:
 	packaging/build-deb
 
+image:
+	packaging/build-image
+
 lock:
 	$(LOCK) -o requirements/service.txt
-	$(LOCK) --all-extras --group dev -c requirements/service.txt -o requirements/dev.txt
+	$(LOCK) --extra kubernetes -c requirements/service.txt -o requirements/kubernetes.txt
+	$(LOCK) --all-extras --group dev -c requirements/kubernetes.txt -o requirements/dev.txt
 	packaging/lock-python
 
 dev: .venv/.project

@@ -1,5 +1,7 @@
 """The API's paths, its status and controls, and its errors."""
 
+import time
+
 import falcon
 from falcon import Request, Response
 from msgspec.structs import replace
@@ -11,6 +13,20 @@ from damond.api.model_routes import ModelRoutes
 from damond.api.requests import target_of
 from damond.encoding import to_json
 from damond_policy.errors import DamondError, InputError
+
+# Longer than any tick of a loop that is only short of CPU.
+STUCK_S = 60.0
+
+
+class _Health:
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+
+    def on_get(self, _request: Request, response: Response) -> None:
+        """Only a stuck loop fails it: a restart mends none of the problems in `status`."""
+        if (age_s := time.time() - self._daemon.status().unix_time_s) > STUCK_S:
+            raise falcon.HTTPServiceUnavailable(description=f"no tick for {age_s:.0f} s")
+        response.data = to_json({"healthy": True})
 
 
 class _Metrics:
@@ -59,11 +75,12 @@ def _refuse(_request: Request, _response: Response, error: DamondError, _params:
 
 
 def metrics_app(daemon: Daemon) -> falcon.App[Request, Response]:
-    """Only `/metrics`: this is all that TCP ever serves."""
+    """Only `/metrics` and `/healthz`: this is all that TCP ever serves."""
     app = falcon.App()
     app.set_error_serializer(_write_error)
     app.add_error_handler(DamondError, _refuse)
     app.add_route("/metrics", _Metrics(daemon))
+    app.add_route("/healthz", _Health(daemon))
     return app
 
 

@@ -1,6 +1,7 @@
 """`damond run`."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +25,9 @@ from damond.units import duration_option, share_option
 from damond_policy.errors import InputError
 lazy from damond.cli.running_units import warn_of_a_near_miss
 lazy from damond.daemon.loop import Daemon
+lazy from damond.kubernetes.cluster import Cluster
+lazy from damond.kubernetes.provider import PodTargets
+lazy from damond.kubernetes.watcher import PodWatcher
 lazy from damond.targets.configured import ConfiguredTargets
 
 
@@ -33,6 +37,9 @@ def command(
     unit: UnitOption = None,
     cgroup: CgroupOption = None,
     process: ProcessOption = None,
+    kubernetes: Annotated[
+        bool, typer.Option("--kubernetes", help="Also tier this node's pods that opt in.")
+    ] = False,
     config: ConfigOption = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Decide and log, but move no memory.")
@@ -61,15 +68,24 @@ def command(
         raise InputError("give --save or --stall-budget, not both")
     if record and os.path.lexists(record):
         raise InputError(f"{record} already exists. Remove it, or choose another name.")
+    if kubernetes and (command or pid or unit or cgroup or process):
+        raise InputError("with --kubernetes, name other targets in the configuration")
+    if kubernetes and not find_spec("lightkube"):
+        raise InputError("--kubernetes needs the `kubernetes` extra: see docs/install.md")
 
     footprint.for_the_daemon()
 
-    provider = ConfiguredTargets(
+    choices = (
         config,
         given(pid=pid, unit=unit, cgroup=cgroup, process=process),
         command or (),
         given(save_share=save, stall_share=stall_budget, horizon_s=horizon),
         given(model=model, dry_run=dry_run or None, tiers=tiers),
+    )
+    provider = (
+        PodTargets(*choices, pods=PodWatcher(Cluster.from_environment()))
+        if kubernetes
+        else ConfiguredTargets(*choices)
     )
     warn_of_a_near_miss(unit)
     chosen = given(audit=audit, recording=record, socket=socket, watch=watch)

@@ -1,0 +1,1 @@
+"""Pods as targets. Only `damond run --kubernetes` loads this, and with it the extra."""

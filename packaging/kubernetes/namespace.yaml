@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: damond
+  labels:
+    # The other levels forbid hostPID and hostPath.
+    pod-security.kubernetes.io/enforce: privileged
