@@ -115,10 +115,8 @@ class FaultSource:
 
     def watch(self, ranges: Ranges) -> None:
         old = {(each.process, each.spans.tobytes()): each for each in self._watched}
-        self._watched = [
-            old.pop((process, spans.tobytes()), None) or Sentinels(process, spans)
-            for process, spans in ranges
-        ]
+        kept = [old.pop((process, spans.tobytes()), None) for process, spans in ranges]
+        self._watched = [each or Sentinels(*new) for each, new in zip(kept, ranges, strict=True)]
 
     def begin(self, still: Sequence[bool]) -> None:
         for each, stays in zip(self._watched, still, strict=True):

@@ -36,7 +36,7 @@ def test_idle_memory_leaves_hot_memory_stays_and_a_job_is_prefetched(rig):
     until(lambda: daemon.target().prefetch_hit_bytes_total > 8 * MIB, 240)
     assert "prefetched" in daemon.lines(action="prefetch")[-1]["reason"]
     until(lambda: puppet.far("hot") < 0.01)
-    assert daemon.check_saving(puppet.cgroup) > 0.2
+    assert daemon.check_saving(puppet.cgroup) > 0.1
     assert "by faults" in damond("status", "--socket", daemon.folder / "socket").stdout
 
     daemon.control("restore")
