@@ -35,7 +35,7 @@ spec:
             httpGet: &health {path: /healthz, port: metrics}
             periodSeconds: 5
             timeoutSeconds: 5
-            failureThreshold: 60
+            failureThreshold: 120
           readinessProbe: &probe
             httpGet: *health
             periodSeconds: 20
@@ -44,7 +44,7 @@ spec:
           resources:
             # A request that equals the limit keeps damond itself out of swap.
             # A CPU limit would make prefetches late.
-            requests: {cpu: 50m, memory: 384Mi}
+            requests: {cpu: 100m, memory: 384Mi}
             limits: {memory: 384Mi}
           securityContext:
             runAsUser: 0

@@ -5,6 +5,7 @@ import secrets
 import shutil
 import ssl
 import subprocess
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -21,8 +22,9 @@ SERVER = "127.0.0.1:6443"
 # It sleeps. A pod that mounts the guest's /usr can run any program in it.
 IMAGE = "localhost/sleep:1"
 KEY, CERTIFICATE, KUBECONFIG = HOME / "key.pem", HOME / "certificate.pem", HOME / "kubeconfig"
-# Under emulation, Go's collector would take a third of the time.
-GO = "GOGC=400"
+# Go's collector, signals and short sleeps are slow to emulate, as is each switch of process.
+GO = ("GOGC=off", "GOMEMLIMIT=700MiB", "GODEBUG=asyncpreemptoff=1")
+FEW_SWITCHES = ("TimerSlackNSec=10ms", "CPUSchedulingPolicy=batch")
 
 CONTAINERD = f"""
 version = 2
@@ -53,6 +55,10 @@ KUBELET = {
     "makeIPTablesUtilChains": False,
     "imageGCHighThresholdPercent": 100,
     "evictionHard": {"memory.available": "1Mi"},
+    "nodeStatusUpdateFrequency": "1m",
+    "nodeLeaseDurationSeconds": 600,
+    "syncFrequency": "10m",
+    "configMapAndSecretChangeDetectionStrategy": "Cache",
     "runtimeRequestTimeout": "10m",
     "crashLoopBackOff": {"maxContainerRestartPeriod": "2s"},
     "featureGates": {"KubeletCrashLoopBackOffMax": True},
@@ -61,7 +67,7 @@ KUBELET = {
 GROUPS = ("api/v1", "apps/v1", "rbac.authorization.k8s.io/v1", "scheduling.k8s.io/v1",
           "coordination.k8s.io/v1", "storage.k8s.io/v1", "node.k8s.io/v1", "networking.k8s.io/v1",
           "admissionregistration.k8s.io/v1", "authentication.k8s.io/v1", "authorization.k8s.io/v1",
-          "apiextensions.k8s.io/v1", "apiregistration.k8s.io/v1")  # fmt: skip
+          "apiextensions.k8s.io/v1", "apiregistration.k8s.io/v1", "discovery.k8s.io/v1")  # fmt: skip
 
 
 def run(*command):
@@ -75,16 +81,24 @@ def succeeds(*command):
     return subprocess.run(command, stdout=subprocess.DEVNULL, timeout=START_S).returncode == 0
 
 
+def patiently(condition):
+    """For the long waits. A request takes a third of a second from what is being waited for."""
+    return until(lambda: condition() or time.sleep(3), 2 * START_S)
+
+
 def start(name, program, *arguments):
     """It is restarted, since some of these give up if the host is slow."""
     properties = (
         "Restart=always",
         "StartLimitIntervalSec=0",
         "Delegate=yes",
+        *FEW_SWITCHES,
         f"StandardOutput=append:{HOME}/{name}.log",
-        f"Environment={GO} PATH={PROGRAMS}/usr/bin:{PROGRAMS}/usr/sbin:/usr/bin:/usr/sbin",
+        f"Environment={' '.join(GO)}",
+        f"Environment=PATH={PROGRAMS}/usr/bin:{PROGRAMS}/usr/sbin:/usr/bin:/usr/sbin",
     )
     options = [f"--property={each}" for each in properties]
+    print(f"{time.monotonic():.0f} s: starting {name}")
     run("systemd-run", f"--unit={name}", *options, PROGRAMS / program, *arguments)
 
 
@@ -114,7 +128,7 @@ class Cluster:
         start("containerd", "usr/bin/containerd", f"--config={HOME}/containerd.toml")
         until(Path("/run/containerd/containerd.sock").exists, START_S)
         for each in (_make_image(), archive):
-            load = PROGRAMS / "usr/bin/ctr", "-n", "k8s.io", "images", "import", each
+            load = "env", *GO, PROGRAMS / "usr/bin/ctr", "-n", "k8s.io", "images", "import", each
             until(lambda load=load: succeeds(*load), START_S)
 
     def start_control_plane(self):
@@ -133,10 +147,13 @@ class Cluster:
             f"--service-account-key-file={KEY}",
             f"--service-account-signing-key-file={KEY}",
             "--enable-priority-and-fairness=false",
+            "--watch-cache=false",
+            "--feature-gates=SizeBasedListCostEstimate=false",
             "--endpoint-reconciler-type=none",
             f"--runtime-config=api/all=false,{','.join(f'{each}=true' for each in GROUPS)}",
         )
-        until(lambda: self.ask("GET", "/readyz"), 2 * START_S)
+        # This is the last of its checks to pass, and much cheaper to ask for than all.
+        patiently(lambda: self.ask("GET", "/readyz/poststarthook/rbac/bootstrap-roles"))
         until(lambda: self.get("/api/v1/namespaces/default/services/kubernetes"))
         _open_service_address()
         start(
@@ -152,19 +169,19 @@ class Cluster:
     def start_kubelet(self):
         (HOME / "kubelet.json").write_text(json.dumps(KUBELET))
         options = f"--config={HOME}/kubelet.json", f"--kubeconfig={KUBECONFIG}"
-        start("kubelet", "bin/kubelet", *options, f"--node-ip={NODE_IP}")
+        start("kubelet", "bin/kubelet", *options, f"--node-ip={NODE_IP}", "--housekeeping-interval=10m")
         # With no node controller, nothing else lifts the taint that a new node gets.
-        until(lambda: self.patch(f"/api/v1/nodes/{NODE}", {"spec": {"taints": []}}), START_S)
+        patiently(lambda: self.patch(f"/api/v1/nodes/{NODE}", {"spec": {"taints": []}}))
 
     def apply(self, base):
-        kubectl = "env", GO, PROGRAMS / "bin/kubectl", f"--kubeconfig={KUBECONFIG}"
+        kubectl = "env", *GO, PROGRAMS / "bin/kubectl", f"--kubeconfig={KUBECONFIG}"
         # The server still refuses an unknown field.
         until(lambda: succeeds(*kubectl, "apply", "--server-side", "-k", base), START_S)
 
     def schedule(self, namespace):
         """Bind the namespace's one pod to the node, as a scheduler would. Returns its path."""
         pods = f"/api/v1/namespaces/{namespace}/pods"
-        (pod,) = until(lambda: self.get(pods).get("items"), START_S)
+        (pod,) = patiently(lambda: self.get(pods).get("items"))
         name = pod["metadata"]["name"]
         self.create(
             f"{pods}/{name}/binding", {"metadata": {"name": name}, "target": {"name": NODE}}
@@ -177,7 +194,7 @@ class Cluster:
             answer = self._http.request(method, path, **options)
             if answer.is_success or answer.status_code in accept:
                 return answer
-            print(method, path, answer.status_code, answer.text[-200:].strip())
+            print(method, path, answer.status_code, repr(answer.text[-200:]))
         return None
 
     def get(self, path):

@@ -16,7 +16,7 @@ from damond import paths
 from damond.api.client import Client
 from damond_policy.errors import DamondError
 from testkit.rig import CGROUPS, MIB, START_S, Cgroup, kdamonds, until
-from tests.live.kubernetes.cluster import IMAGE, NODE, ROOT, Cluster, run, show_logs
+from tests.live.kubernetes.cluster import IMAGE, NODE, ROOT, Cluster, patiently, run, show_logs
 
 # The first test waits for the cluster too.
 pytestmark = pytest.mark.timeout(1200)
@@ -30,7 +30,7 @@ EAGER = {
     "damond/horizon": "2s",
 }
 BURSTABLE = {"requests": {"memory": "128Mi"}, "limits": {"memory": "256Mi"}}
-GUARANTEED = {"limits": {"memory": "128Mi", "cpu": "1"}}
+GUARANTEED = {"limits": {"memory": "128Mi", "cpu": "500m"}}
 LIMITS = ("memory.max", "memory.high", "memory.swap.max", "memory.swap.high", "memory.zswap.max")
 
 
@@ -59,7 +59,7 @@ class Redis:
         cluster.create(PODS, {"metadata": {"name": name, "annotations": annotations}, "spec": spec})
 
     def fill(self, size_bytes):
-        state = until(lambda: (s := container(self.cluster, self.path)).get("ready") and s, START_S)
+        state = patiently(lambda: (s := container(self.cluster, self.path)).get("ready") and s)
         (folder,) = CGROUPS.glob(f"kubepods.slice/**/*{state['containerID'].rpartition('/')[2]}*/")
         self.cgroup = Cgroup(folder.relative_to(CGROUPS))
         until(lambda: self.ask("debug", "populate", str(size_bytes // 4096), "k", "4000") == "OK")
@@ -128,7 +128,7 @@ def node(logs):
     cache.fill(DATA_BYTES)
     neighbour.fill(4 * MIB)
     guaranteed.fill(4 * MIB)
-    until(lambda: container(cluster, damond).get("ready"), 2 * START_S)
+    until(status, 2 * START_S)
     return SimpleNamespace(**locals())
 
 
@@ -146,7 +146,8 @@ def test_an_annotated_pod_shrinks(node):
     assert targets()[node.cache.target].save_share == 0.9
 
 
-def test_metrics_name_the_namespace_the_pod_and_the_container(node):
+def test_it_is_ready_and_its_metrics_name_the_namespace_pod_and_container(node):
+    patiently(lambda: container(node.cluster, node.damond).get("ready"))
     address = until(lambda: node.cluster.get(node.damond))["status"]["podIP"]
     text = httpx2.get(f"http://{address}:9477/metrics", trust_env=False, timeout=120).text
     (saved,) = (f for f in text_string_to_metric_families(text) if f.name == "damond_saved_bytes")
