@@ -166,6 +166,11 @@ class Config(Section):
     recording: FilePath | None = Field(
         None, description="Where to record what is observed, for replay and training."
     )
+    recording_max_bytes: Annotated[int, Field(ge=1 << 20), BeforeValidator(parse_size)] = Field(
+        4 << 30,
+        alias="recording_max_size",
+        description="The most disk that the recording's parts take together.",
+    )
     metrics_address: Annotated[tuple[str, int], BeforeValidator(_address)] | None = Field(
         None, description="An IP address and TCP port that serves `/metrics` and nothing else."
     )

@@ -205,7 +205,7 @@ class Daemon:
         for warning in warnings:
             say(warning)
         _log_config(services.journal, config, targets, models)
-        services.recorder.record_to(config.recording)
+        services.recorder.record_to(config.recording, config.recording_max_bytes)
         self._configured, self._models = targets, models
         self._follow(reloaded=True)
         self._publish()

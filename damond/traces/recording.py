@@ -1,8 +1,10 @@
 """damond's own recordings: everything that the live engine was told, to the bit."""
 
 import math
+import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
@@ -24,6 +26,7 @@ MAX_RECORDED_CELLS = 1 << 21
 """Of all the targets that are being recorded at one time."""
 MAX_RECORDED_TARGETS = 10_000
 _MAX_VALUE = 1e15
+_PART_FRAME_BYTES = 1024  # Two file names fit.
 
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=MAX_TIME_S)]
 _Bytes = Annotated[float, msgspec.Meta(ge=0, le=_MAX_VALUE)]
@@ -106,7 +109,15 @@ class _End(msgspec.Struct, array_like=True, tag=3):
     target: int
 
 
-_Message = _Begin | _Change | _Tick | _End
+class _Part(msgspec.Struct, array_like=True, tag=4):
+    """The first frame of a file that the daemon may delete, for as long as it has this name."""
+
+    name: bytes
+    recording: bytes
+    number: int
+
+
+_Message = _Begin | _Change | _Tick | _End | _Part
 
 
 @dataclass
@@ -133,10 +144,13 @@ class RecordingWriter:
     A method that can't write raises `DamondError`. The file is then closed and stays readable.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, part: tuple[str, int] | None = None) -> None:
+        """`part` is the file name of a recording that rotates, and this file's number in it."""
         self._frames = FrameWriter(path)
         self._targets: dict[str, _Target] = {}
         self._begun = 0
+        if part:
+            self._append(_Part(os.fsencode(path.name), os.fsencode(part[0]), part[1]))
 
     def __enter__(self) -> Self:
         return self
@@ -224,6 +238,18 @@ class RecordingWriter:
         self._frames.append(msgspec.msgpack.encode(message))
 
 
+def part_number(path: Path, recording: str) -> int | None:
+    """None unless the file was written as a part of that recording, under the name that it has."""
+    if not path.is_file(follow_symlinks=False):
+        return None
+    with path.open("rb") as file, suppress(TraceError, msgspec.DecodeError):
+        for _, data in read_frames(Stream(iter([file.read(_PART_FRAME_BYTES)])), Remarks()):
+            part = msgspec.msgpack.decode(data, type=_Part)
+            ours = (part.name, part.recording) == (os.fsencode(path.name), os.fsencode(recording))
+            return part.number if ours else None
+    return None
+
+
 class RecordingReader:
     """The ticks of a recording, in the order that they were written."""
 
@@ -247,6 +273,8 @@ class RecordingReader:
                 yield tick
 
     def _take(self, message: _Message) -> Tick | None:
+        if isinstance(message, _Part):
+            return None
         if isinstance(message, _Begin):
             self._begin(message)
             return None
