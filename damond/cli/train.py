@@ -5,11 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
-from damond import extras
+from damond import extras, paths
 from damond.cli import modelling_options as shared
+from damond.cli.daemon_options import SocketOption
 from damond.cli.trace_options import Horizon
 from damond.units import share_option
 from damond_policy.errors import InputError
+lazy from damond.train.deployed import Deployed
 lazy from damond.train.train import Request, run
 lazy from damond_policy.predict.features import NAMES
 lazy from damond_policy.training.pipeline import Options
@@ -31,6 +33,21 @@ def command(
         list[Path] | None,
         typer.Option(metavar="TRACE", help="Test on this.", show_default="each trace's last 25%"),
     ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DIR",
+            help="Compare with this model, or with `embedded`.",
+            show_default="the deployed one",
+        ),
+    ] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Where deployed models are named.", show_default=str(paths.CONFIG)
+        ),
+    ] = None,
+    socket: SocketOption = None,
     horizon: Horizon = None,
     save: Annotated[
         float | None,
@@ -56,7 +73,7 @@ def command(
     html: shared.HtmlOption = None,
     json: shared.JsonOption = False,
 ) -> None:
-    """Train a model on your traces, and say whether it beats the embedded one."""
+    """Train a model on your traces, and say whether it beats the deployed one."""
     horizon = shared.prepare("damond train", horizon)
     if tune:
         extras.require("--tune", "optuna")
@@ -69,7 +86,8 @@ def command(
     base, dropped, added = _feature_sets(features, drop, add)
 
     options = Options(horizon, seed, base, dropped, added, tune, simulator, save, split_at)
-    run(Request(traces, test or [], options, max_rows, out, replace, html, json))
+    deployed = Deployed(against, config, socket)
+    run(Request(traces, test or [], options, max_rows, out, replace, html, json), deployed)
 
 
 def _feature_sets(*typed: list[str] | None) -> tuple[list[str], list[str], list[str]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
@@ -15,11 +15,11 @@ from damond.report.document import Text, as_html, print_blocks
 from damond.report.model.training import detail_blocks, ending_blocks, finding_text
 from damond.report.page import page_of
 from damond.text import printable
+from damond.train.deployed import Deployed, Rival
 from damond.train.folder import whole_folder
 from damond.train.reading import Reader
 from damond_policy.errors import InputError
 from damond_policy.predict.analysis.stored import REPORT_FILE
-from damond_policy.predict.model import Model
 from damond_policy.training.pipeline import Options, Trained, Training
 from damond_policy.training.workloads import Sampling
 
@@ -37,9 +37,9 @@ class Request:
     json: bool
 
 
-def run(request: Request) -> None:
+def run(request: Request, deployed: Deployed) -> None:
     options, out, inputs = request.options, request.out, [*request.traces, *request.tests]
-    embedded, trained = Model.load(), None
+    trained = None
     with ExitStack() as stack:
         pages, draft = _open_outputs(request, stack)
         progress = stack.enter_context(terminal.progress())
@@ -50,13 +50,17 @@ def run(request: Request) -> None:
         )
         for finding in training.leaks.findings:
             progress.console.print(printable(finding_text(finding).text), markup=False)
+        rivals = [deployed.rival(each) for each in training.workloads if draft]
         known = training.validate()
         if draft:
-            trained = training.finish(known, embedded)
+            trained = training.finish(known, [deployed.model(each.folder) for each in rivals])
+            if trained.verdict.use != "new" and any(each.folder for each in rivals):
+                trained = replace(trained, verdict=replace(trained.verdict, use="deployed"))
+            reader.remarks += deployed.remarks
             trained.save(draft)
         opening = reader.opening("Traces:", training.workloads)
         details = [*detail_blocks(known, trained, options.horizon_s)]
-        comparison, verdict = ending_blocks(trained, out, options.simulator)
+        comparison, verdict = ending_blocks(trained, rivals, out, options.simulator)
         # A page is read from its top, and a terminal from its last line.
         page = (
             as_html("damond train", [*verdict, *opening, *comparison, *details]) if pages else b""
@@ -66,18 +70,21 @@ def run(request: Request) -> None:
             file.flush()
     if request.json:
         read = reader.as_json(training.workloads)
-        typer.echo(to_json({**read, "validation": known, **_model_as_json(trained, out)}))
+        typer.echo(to_json({**read, "validation": known, **_model_as_json(trained, rivals, out)}))
     else:
         print_blocks([*opening, *details, *comparison, *verdict])
         print_blocks([Text(f"The report is in {out / REPORT_FILE}", "muted")] if out else [])
 
 
-def _model_as_json(trained: Trained | None, out: Path | None) -> dict[str, object]:
+def _model_as_json(
+    trained: Trained | None, rivals: list[Rival], out: Path | None
+) -> dict[str, object]:
     if not (trained and out):
         return {}
     return {
         "model": out.resolve(),
         "model_sha256": trained.model.manifest.sha256,
+        "compared_with": rivals,
         "verdict": trained.verdict,
         "explanation": trained.explanation,
     }

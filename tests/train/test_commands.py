@@ -26,6 +26,8 @@ FEW = "--features=since_last,phase,until_next"
 
 
 def damond(*words):
+    if words[0] == "train" and "--config" not in words:  # Not this host's deployed models.
+        words = *words, "--against=embedded"
     result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.stdout
@@ -49,6 +51,7 @@ def test_train_writes_a_model_with_dated_reports_that_hold_no_address(trained):
     model = Model.load(folder)
     assert model.names == ("since_last", "phase", "until_next")
     assert result["verdict"]["use"] == "embedded"
+    assert [(r["folder"], r["named_by"]) for r in result["compared_with"]] == [(None, "--against")]
     assert result["validation"]["diagnostics"]["score"]["rows"] < 300 * 40
     for name in ("diagnostics", "explanation"):
         text = (folder / f"{name}.json").read_text()
@@ -80,6 +83,15 @@ def test_a_model_that_learns_what_the_embedded_one_misses_is_recommended(tmp_pat
     text = damond("train", past, "--test", future, "--out", folder, "--replace", "--tune=1", *quick)
     assert "Use the new model" in text
     assert Model.load(folder).names == ("mean_100", "since_last", "horizon")
+
+    # Once it is deployed, the same model again is no gain.
+    (config := tmp_path / "damond.toml").write_text(
+        'socket = "socket"\n[targets.db]\nunit = "target"\nmodel = "model"'
+    )
+    again = "--out", tmp_path / "again", "--config", config
+    text = " ".join(damond("train", past, "--test", future, *again, "--tune=1", *quick).split())
+    assert Model.load(folder).manifest.sha256[:12] in text
+    assert "as in the configuration. Keep the deployed model" in text
 
 
 def test_the_page_is_private_self_contained_and_escaped(trained):

@@ -1,6 +1,6 @@
 """The report of `damond train`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from damond.report.document import Heading, ReportBlock, Table, Text
@@ -8,6 +8,7 @@ from damond.report.model.diagnostics import diagnostics_blocks
 from damond.report.model.errors import error_blocks
 from damond.report.model.explanation import dependence_blocks, importance_blocks
 from damond.report.model.figures import number, numbered
+from damond.train.deployed import Rival
 from damond.units import format_duration, format_size
 from damond_policy.training.leaks import MIN_ROWS, Finding, Leaks
 from damond_policy.training.pipeline import Trained, Unseen, Validation
@@ -18,6 +19,12 @@ _OUTCOMES = {
     "better": "The change helps in every fold",
     "worse": "The change hurts in every fold",
     "unclear": "The change makes no clear difference",
+}
+_WHY = {
+    "--against": "as asked",
+    "daemon": "as in the running daemon",
+    "configuration": "as in the configuration",
+    None: "since no other is known to be deployed",
 }
 
 
@@ -46,13 +53,26 @@ def detail_blocks(
 
 
 def ending_blocks(
-    trained: Trained | None, folder: Path | None, simulator: bool
+    trained: Trained | None, rivals: Sequence[Rival], folder: Path | None, simulator: bool
 ) -> tuple[list[ReportBlock], list[ReportBlock]]:
-    """The comparison with the embedded model, and the verdict."""
+    """The comparison with the deployed model, and the verdict."""
     if not (trained and folder):
         return [], [Text("The test period was not used, and no model was written.", "verdict")]
-    verdict = trained.verdict
-    return [*_comparison(verdict)], [*_verdict(verdict, folder.resolve(), simulator)]
+    verdict, old = trained.verdict, "deployed" if any(r.folder for r in rivals) else "embedded"
+    if any(rival.folder and rival.named_by == "--against" for rival in rivals):
+        old = "other"
+    ending = [*_rivals(rivals), *_verdict(verdict, old, folder.resolve(), simulator)]
+    return [*_comparison(verdict, old)], ending
+
+
+def _rivals(rivals: Sequence[Rival]) -> Iterator[Text]:
+    workloads: dict[str, list[str]] = {}
+    for rival in rivals:
+        model = f"the model in {rival.folder}" if rival.folder else "the embedded model"
+        text = f"Compared with {model} (checksum {rival.sha256[:12]}), {_WHY[rival.named_by]}"
+        workloads.setdefault(text, []).append(rival.workload)
+    for text, names in workloads.items():
+        yield Text(f"{text}, on {', '.join(names)}." if len(workloads) > 1 else f"{text}.")
 
 
 def _leaks(leaks: Leaks) -> Iterator[ReportBlock]:
@@ -119,8 +139,8 @@ def _trial(trial: Trial) -> Iterator[ReportBlock]:
     yield Text(f"{_OUTCOMES[trial.outcome]}: the mean gain is {number(trial.mean_gain, '+z.4f')}.")
 
 
-def _comparison(verdict: Verdict) -> Iterator[ReportBlock]:
-    yield Heading("The new model against the embedded one, on the test period")
+def _comparison(verdict: Verdict, old: str) -> Iterator[ReportBlock]:
+    yield Heading(f"The new model against the {old} one, on the test period")
     yield Text(
         "AUC is the chance that memory that was then needed scored above memory that was not. "
         "Refaults are the memory that the program would have had to wait for, at equal saving."
@@ -132,14 +152,14 @@ def _comparison(verdict: Verdict) -> Iterator[ReportBlock]:
         "AUC at other horizons": (others.new.auc, others.embedded.auc),
     }
     rows = [[name, *(number(each, ".4f") for each in pair)] for name, pair in scores.items()]
-    yield Table(["", "New", "Embedded"], rows)
+    yield Table(["", "New", old.title()], rows)
     yield Table.of(
         verdict.replays,
         ("Replay", lambda each: each.workload),
         ("Scored", lambda each: format_duration(each.scored_s)),
         ("Saved", lambda each: _shares(each.new.saved_share, each.embedded.saved_share)),
         ("Refaults: new", lambda each: format_size(each.new.refault_bytes)),
-        ("Embedded", lambda each: format_size(each.embedded.refault_bytes)),
+        (old.title(), lambda each: format_size(each.embedded.refault_bytes)),
     )
     checks = [["pass" if check.passed else "FAIL", check.text] for check in verdict.checks]
     yield Table(["Check", "The new model"], checks, 2)
@@ -149,10 +169,10 @@ def _shares(*shares: float) -> str:
     return " / ".join(dict.fromkeys(f"{share:.1%}" for share in shares))
 
 
-def _verdict(verdict: Verdict, folder: Path, simulator: bool) -> Iterator[ReportBlock]:
-    if verdict.use == "embedded":
+def _verdict(verdict: Verdict, old: str, folder: Path, simulator: bool) -> Iterator[ReportBlock]:
+    if verdict.use != "new":
         yield Text(
-            f"Keep the embedded model. The new one, in {folder}, is not clearly better.",
+            f"Keep the {old} model. The new one, in {folder}, is not clearly better.",
             "verdict",
         )
         return

@@ -194,7 +194,7 @@ class Training:
             {
                 "name": each.name,
                 "fingerprint": each.fingerprint.digest,
-                "trained_until_s": min(test_s, each.duration_s),
+                "trained_until_s": min(test_s, each.end_s),
             }
             for each, test_s in zip(self.workloads, self._test_s, strict=True)
         ]
@@ -202,11 +202,11 @@ class Training:
         about = {"horizon_s": self.options.horizon_s, "simulated_rows": simulated}
         return self.recipe.fit(self.rows.features, self.rows.hot, **about, workloads=workloads)
 
-    def finish(self, known: Validation, embedded: Model) -> Trained:
-        """Train the model, and use the test period."""
+    def finish(self, known: Validation, deployed: Sequence[Model]) -> Trained:
+        """Train the model, and use the test period. `deployed` has a rival for each workload."""
         options, test = self.options, self._test
         self._doing("Training the model")
-        models = self.fit(), embedded
+        model = self.fit()
         replays = []
         for index, workload in enumerate(self.workloads):
             self._doing(f"Replaying {workload.name}")
@@ -214,14 +214,16 @@ class Training:
             if len(own):
                 cold_share = float(np.average(~own.hot, weights=own.end - own.start))
                 share = options.save_share or _SAVE_OF_COLD * cold_share
-                test_s = self._test_s[index]
+                test_s, models = self._test_s[index], (model, deployed[index])
                 replays.append(replay(workload, test_s, models, options.horizon_s, share))
         if not replays:
             raise InputError("too little data: the test period has no row to score.")
-        verdict = judge(test, models, options.horizon_s, [each for each in replays if each])
+        verdict = judge(
+            test, model, deployed, options.horizon_s, [each for each in replays if each]
+        )
         self._doing("Explaining the model")
         scored = test[test.at_horizon(options.horizon_s)]
-        return Trained(models[0], known, verdict, explain(models[0], scored, seed=options.seed))
+        return Trained(model, known, verdict, explain(model, scored, seed=options.seed))
 
 
 def _hold_back(

@@ -121,7 +121,7 @@ def _one_prediction(
         return OnePrediction(name, *place, break_down(model, rows.features[row]))
     moments = [(each.name, each.moment) for each in workloads if each.moment]
     if not moments:
-        last_s = max(each.duration_s for each in workloads)
+        last_s = max(each.end_s for each in workloads)
         raise InputError(f"there is no tick at {question.at_s:g} s: the last is at {last_s:.1f} s.")
     for name, moment in moments:
         cells, address = moment.cells, question.address

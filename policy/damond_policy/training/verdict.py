@@ -1,4 +1,7 @@
-"""A new model against the embedded one on the test period, and which of them to use."""
+"""A new model against the deployed one on the test period, and which of them to use.
+
+Fields called `embedded` hold the deployed model's figures. They are keys of the released JSON.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -64,7 +67,7 @@ class Check:
 @dataclass(frozen=True)
 class Verdict:
     use: str
-    """`new` if every check passed, or else `embedded`."""
+    """`new` if every check passed, or else `embedded`, which a caller may correct to `deployed`."""
     checks: list[Check]
     test: Scores
     other_horizons: Scores
@@ -77,7 +80,7 @@ class Verdict:
 def replay(
     workload: Workload, test_s: float, models: tuple[Model, Model], horizon_s: float, share: float
 ) -> Replay | None:
-    """Replay the new and the embedded model near a saved `share`, scored from `test_s` on."""
+    """Replay the new and the deployed model near a saved `share`, scored from `test_s` on."""
     first_s, last_s = workload.tail.span_s
     from_s = max(test_s, first_s + WARMUP_SHARE * (last_s - first_s))
     if last_s <= from_s:
@@ -122,13 +125,25 @@ def _planned(
 
 
 def judge(
-    test: WorkloadRows, models: tuple[Model, Model], horizon_s: float, replays: list[Replay]
+    test: WorkloadRows,
+    model: Model,
+    deployed: Sequence[Model],
+    horizon_s: float,
+    replays: list[Replay],
 ) -> Verdict:
-    """`models` are the new and the embedded one. In doubt, the embedded one wins."""
+    """`deployed` has a model for each workload. In doubt, those win."""
+
+    def predictions(some: WorkloadRows) -> tuple[Floats, Floats]:
+        old = np.empty(len(some))
+        for index in np.unique(some.workload).tolist():
+            own = some.workload == index
+            old[own] = deployed[index].predict(some.features[own])
+        return model.predict(some.features), old
+
     rows, others = test[test.at_horizon(horizon_s)], test[~test.at_horizon(horizon_s)]
-    new, embedded = (model.predict(rows.features) for model in models)
+    new, embedded = predictions(rows)
     scores = Scores(score(rows.hot, new), score(rows.hot, embedded))
-    elsewhere = Scores(*(score(others.hot, model.predict(others.features)) for model in models))
+    elsewhere = Scores(*(score(others.hot, p_hot) for p_hot in predictions(others)))
     gain = difference(scores.new.auc, scores.embedded.auc)
     error = _error_of_gain(rows, new, embedded, horizon_s)
     checks = [_auc_check(gain, error), *_horizon_checks(elsewhere), *_replay_checks(replays)]

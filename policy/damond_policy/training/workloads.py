@@ -45,8 +45,12 @@ class Workload:
     """One target of one trace."""
 
     name: str
+    source: str
+    """The target's own name."""
     rows: WorkloadRows
     duration_s: float
+    end_s: float
+    """On the target's clock, which in a later part of a recording doesn't begin at 0."""
     fingerprint: Fingerprint
     tail: Tail
     moment: Moment | None
@@ -72,11 +76,14 @@ class _Reader(Sampler):
         self._sampling = sampling
         self._behaviours, self._fingerprint = Behaviours(), Fingerprint()
         self._moment: Moment | None = None
+        self._start_s: float | None = None
         self.tail = Tail(MAX_TAIL_BYTES)
 
     def _observe(self, observation: Observation) -> Ints | None:
         origin = super()._observe(observation)
         history, sampling = self._history, self._sampling
+        if self._start_s is None:
+            self._start_s = max(observation.time_s - observation.covered_s, 0)
         if origin is not None:
             self._behaviours.regrid(origin)
         self._behaviours.observe(history.time_s, history.tick_s, history.cells, history.active)
@@ -99,11 +106,11 @@ class _Reader(Sampler):
         behaviour, period_s = self._behaviours.of(cells)
         return {**super()._describe(cells), "behaviour": behaviour, "period_s": period_s}
 
-    def workload(self, name: str) -> Workload:
+    def workload(self, name: str, source: str) -> Workload:
         columns = self._columns(WorkloadRows)
         rows = WorkloadRows(**columns, workload=np.zeros(len(columns["hot"]), np.int32))
-        duration_s = self._history.time_s
-        return Workload(name, rows, duration_s, self._fingerprint, self.tail, self._moment)
+        times_s = self._history.time_s - (self._start_s or 0), self._history.time_s
+        return Workload(name, source, rows, *times_s, self._fingerprint, self.tail, self._moment)
 
 
 def collect(
@@ -130,7 +137,7 @@ def collect(
                 reader.tail.trim()
         readers[source].add(observation)
     several = len(readers) > 1
-    return [r.workload(f"{name}: {source}" if several else name) for source, r in readers.items()]
+    return [r.workload(f"{name}: {own}" if several else name, own) for own, r in readers.items()]
 
 
 def pooled(workloads: Sequence[Workload]) -> WorkloadRows:

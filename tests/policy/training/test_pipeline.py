@@ -13,7 +13,7 @@ from damond_policy.training.fit import Recipe, fit
 from damond_policy.training.pipeline import Options, Training
 from damond_policy.training.tail import Tail
 from damond_policy.training.verdict import Replay, Replayed, judge, replay
-from damond_policy.training.workloads import Sampling, collect
+from damond_policy.training.workloads import Sampling, collect, pooled
 
 MIB = 1 << 20
 PLAIN = Options(simulator=False, features=("accesses_t", "mean_100"))
@@ -104,17 +104,25 @@ def replayed(refault_mib, saved=0.6, pageout_mib=1000, embedded_mib=400):
     ],
 )
 def test_a_new_model_must_clearly_refault_less_at_no_other_cost(workload, models, replays, use):
-    assert judge(workload.rows.at_most(3000), models, 10, replays).use == use
+    assert judge(workload.rows.at_most(3000), models[0], models[1:], 10, replays).use == use
 
 
 def test_a_change_too_small_to_print_is_called_the_same(workload, models):
-    checks = judge(workload.rows.at_most(1000), models, 10, [replayed(0, pageout_mib=1001)]).checks
+    rows, replays = workload.rows.at_most(1000), [replayed(0, pageout_mib=1001)]
+    checks = judge(rows, models[0], models[1:], 10, replays).checks
     assert any("pages out about the same amount" in each.text for each in checks)
 
 
 def test_a_model_that_ranks_no_better_loses_whatever_its_refaults(workload, models):
-    for pair in (models[::-1], (models[0], models[0])):
-        assert judge(workload.rows.at_most(3000), pair, 10, [replayed(0)]).use == "embedded"
+    for new in models:
+        assert judge(workload.rows.at_most(3000), new, models, 10, [replayed(0)]).use == "embedded"
+
+
+def test_each_workload_is_scored_by_the_model_that_is_deployed_for_it(workload, models):
+    rows = pooled([replace(workload, rows=workload.rows.at_most(1000))] * 2)
+    for index, model in enumerate(models):
+        found = judge(rows[rows.workload == index], model, models, 10, [])
+        assert found.test.new == found.test.embedded
 
 
 def test_replay_compares_at_one_saving_over_the_test_period(workload, models):
