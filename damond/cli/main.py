@@ -15,7 +15,7 @@ from damond_policy.errors import DamondError
 # Each name is a module of this package with a function called `command`.
 COMMANDS = {
     "Try it on a trace": ("demo", "record", "replay", "predict", "export"),
-    "Run it": ("doctor", "check_config", "run", "clean_up"),
+    "Run it": ("survey", "doctor", "check_config", "run", "clean_up"),
     "Watch and control it": ("status", "top", "why", "pause", "resume", "restore"),
     "Models": ("train", "explain"),
 }

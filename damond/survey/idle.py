@@ -1,0 +1,164 @@
+"""How much of a service's memory is idle, from the kernel's accessed bits.
+
+docs/survey.md has the method. Wherever the bits can't tell, memory counts as in use.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Set
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+from damond.kernel import cgroups, files, shmem, smaps
+from damond.kernel.process import Process
+from damond.kernel.smaps import Mapping
+from damond.memory.objects import MIN_BLOCK_BYTES
+from damond.memory.private import _MIN_SHARED_BYTES, _skipped_for
+from damond.targets.discovery import Host
+
+Identity = tuple[int, int, int]
+# A mapping, and whether its process was there at the start.
+Seen = tuple[Mapping, bool]
+
+
+@dataclass
+class Reading:
+    """A service's memory in RAM. A page counts once, however many of its processes map it."""
+
+    kinds: Counter[str] = field(default_factory=Counter)
+    """What damond can move: private, forked and shared."""
+    skipped: Counter[str] = field(default_factory=Counter)
+    idle_bytes: int = 0
+    most_idle_bytes: int = 0
+    """If the processes that share memory all used the same pages of it."""
+    groups: set[Path] = field(default_factory=set)
+    doubts: set[str] = field(default_factory=set)
+    """Keys of `result.DOUBTS`."""
+
+    def add(self, kind: str, seen: list[Seen]) -> None:
+        """Take in all mappings of one piece of memory. They tell how much was used, not what."""
+        size_bytes = sum(each.resident_share_bytes for each, _ in seen)
+        self.kinds[kind] += size_bytes
+        if size_bytes < MIN_BLOCK_BYTES or not any(watched for _, watched in seen):
+            return
+        used = [max(m.referenced_bytes, 0 if watched else m.private_bytes) for m, watched in seen]
+        own = (max(each.private_bytes - n, 0) for (each, _), n in zip(seen, used, strict=True))
+        idle_bytes = max(size_bytes - sum(used), sum(own))
+        self.idle_bytes += idle_bytes
+        self.most_idle_bytes += max(size_bytes - max(used), idle_bytes)
+
+
+class IdleMeter:
+    """For one service. Processes are opened one at a time, so any number of them will do."""
+
+    def __init__(self, cgroup: Path) -> None:
+        self._cgroup = cgroup
+        self._children_cpu_s: dict[Identity, float] = {}
+        self._scanned = self._scanned_pages()
+        self._least: Reading | None = None
+
+    def _scanned_pages(self) -> int:
+        stat = cgroups.memory_stat(cgroups.charged(self._cgroup))
+        return stat.get("pgscan", 0) + stat.get("pgrefill", 0)
+
+    def begin(self, pids: Iterable[int]) -> None:
+        for pid in pids:
+            with suppress(ProcessLookupError, PermissionError):
+                process = Process(pid)
+                # Programs and mapped files keep their ages where that is possible.
+                smaps.clear_referenced(process, files=_has_shared_memory(process))
+                self._children_cpu_s[process.identity] = process.activity().children_cpu_s
+
+    @property
+    def disturbed(self) -> bool:
+        """Whether reclaim has been at it, which clears accessed bits as well."""
+        return self._scanned_pages() != self._scanned
+
+    def read(self, pids: Set[int], host: Host) -> Reading:
+        """What has been idle since `begin`: no more than at any earlier reading."""
+        reading = self._read(pids, host)
+        if self.disturbed:
+            reading.doubts.add("reclaimed")
+        if least := self._least:
+            reading.idle_bytes = min(reading.idle_bytes, least.idle_bytes)
+            reading.most_idle_bytes = min(reading.most_idle_bytes, least.most_idle_bytes)
+        self._least = replace(reading)
+        return reading
+
+    def _read(self, pids: Set[int], host: Host) -> Reading:
+        reading, forked, pinned_bytes = Reading(), list[Seen](), 0
+        shared, hugetlb = defaultdict[shmem.FileId, list[Seen]](list), dict[object, int]()
+        for pid in pids:
+            try:
+                process = Process(pid)
+                found = list(_classified(process))
+                pinned_bytes += files.counter(process.read("status"), b"VmPin:") << 10
+                reading.groups.add(cgroups.of(process) or self._cgroup)
+                before_s = self._children_cpu_s.get(process.identity)
+                if before_s is not None and process.activity().children_cpu_s > before_s:
+                    reading.doubts.add("children")
+            except ProcessLookupError:
+                continue
+            except PermissionError:
+                reading.doubts.add("unreadable")
+                continue
+            for kind, mapping in found:
+                seen = mapping, before_s is not None
+                if kind == "private":
+                    reading.add(kind, [seen])
+                elif kind == "forked":
+                    forked.append(seen)
+                elif kind == "hugetlb":
+                    hugetlb[mapping.file, mapping.offset] = mapping.end - mapping.start
+                elif kind == "tmpfs" and host.mappers[mapping.file] <= pids:
+                    shared[mapping.file].append(seen)
+                else:
+                    reading.skipped[kind.replace("tmpfs", "shared")] += mapping.resident_share_bytes
+        for family in _overlapping(forked):
+            reading.add("forked", family)
+        for mappings in shared.values():
+            reading.add("shared", mappings)
+        reading.skipped["hugetlb"] = sum(hugetlb.values())
+        # A device's accesses set no bit, and nothing tells which pages it has pinned.
+        reading.idle_bytes = max(reading.idle_bytes - pinned_bytes, 0)
+        return reading
+
+
+def _has_shared_memory(process: Process) -> bool:
+    found = shmem.mappings(process.pid)
+    large = {file.device for file, start, end in found if end - start >= _MIN_SHARED_BYTES}
+    return bool(large and large & shmem.devices(process))
+
+
+def _classified(process: Process) -> Iterator[tuple[str, Mapping]]:
+    """Its anonymous and shared memory, each mapping with its kind or the cause that it stays."""
+    devices = cache(lambda: shmem.devices(process))
+    # A virtual machine's accesses are in KVM's page tables, which smaps doesn't look at.
+    has_guest = b"anon_inode:kvm-vcpu" in process.read("maps")
+    for mapping in smaps.mappings(process):
+        cause, size_bytes = _skipped_for(mapping), mapping.end - mapping.start
+        if b" ht" in mapping.flags:
+            yield "hugetlb", mapping
+        elif not mapping.resident_bytes:
+            continue
+        elif mapping.file.inode and not (cause and mapping.file.device in devices()):
+            continue  # Page cache, or the few pages that were copied from it.
+        elif has_guest:
+            yield "guest", mapping
+        elif cause:
+            large = cause == "shared" and size_bytes >= _MIN_SHARED_BYTES
+            yield "tmpfs" if large else cause, mapping
+        elif mapping.permissions.startswith((b"rw", b"r--")):
+            yield "forked" if mapping.private_bytes < mapping.resident_bytes else "private", mapping
+
+
+def _overlapping(seen: list[Seen]) -> list[list[Seen]]:
+    """What forks share is at the same addresses in each, though its mappings may be cut apart."""
+    families, reached = list[list[Seen]](), 0
+    for each in sorted(seen, key=lambda each: each[0].start):
+        if each[0].start >= reached:
+            families.append([])
+        families[-1].append(each)
+        reached = max(reached, each[0].end)
+    return families

@@ -1,0 +1,36 @@
+"""The host's services and containers, and the limits on their swap."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from damond.kernel import cgroups, files
+from damond.kernel.memory import Memory
+from damond.tiers import zswap
+from damond.tiers.swapped import Store, cgroup_store
+
+
+def find(parent: Path = cgroups.ROOT) -> Iterator[Path]:
+    """Units, and other cgroups that have processes of their own. Each includes those below it."""
+    _, names, _ = next(os.walk(parent), ("", [], []))
+    for cgroup in (parent / name for name in sorted(names)):
+        # A user's manager has that user's services and containers below it.
+        unit = cgroup.suffix in (".service", ".scope") and not fnmatchcase(cgroup.name, "user@*")
+        if unit or files.setting(cgroup / "cgroup.procs"):
+            yield cgroup
+        else:
+            yield from find(cgroup)
+
+
+def swap_room(groups: Iterable[Path], memory: Memory) -> Store:
+    """The tightest limit on what processes in these cgroups may have in swap."""
+    stores: list[Store] = [(math.inf, "")]
+    for folder in {folder for cgroup in groups for folder in cgroups.lineage(cgroup)}:
+        for kind in ("max", "high"):
+            limit = memory.number(folder, f"memory.swap.{kind}")
+            stores += cgroup_store(folder, memory, "swap", kind, limit)
+        if not memory.number(folder, "memory.zswap.max") and zswap.enabled():
+            stores += cgroup_store(folder, memory, "zswap", "max", 0)
+    return min(stores)
