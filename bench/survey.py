@@ -65,7 +65,6 @@ def timed(*words: str) -> tuple[bytes, float, float]:
 def main() -> None:
     duration = sys.argv[1] if sys.argv[1:] else "120"
     with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig:
-        timed("--duration", "1")  # Fills the guest's cache of the libraries.
         _, _, empty_cpu_s = timed("--duration", "1")
         start(rig)
         out, wall_s, cpu_s = timed("--duration", duration, "--json")
