@@ -1,93 +1,83 @@
 """What `damond survey` costs on a host of 200 services, and how close it comes to known sizes.
 
-    python -m testkit.guest --cpus 1 --memory 4096 -- python -m bench.survey [SECONDS]
+    python -m testkit.guest --cpus 1 -- python -m bench.survey [SECONDS]
 
-Times come from an emulated machine.
+Times come from an emulated machine, and leave out the loading of libraries.
 """
 
-import json
 import mmap
 import os
-import resource
+import signal
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-from testkit.rig import DAMOND, MIB, PAGE, Rig
+from testkit import guest
+lazy from damond.survey.run import survey
 
+MIB, PAGE = 1 << 20, mmap.PAGESIZE
 SERVICES = 200
 USED_EVERY_S = 10
 
 
 def sizes_mib(number: int) -> tuple[int, int]:
     """Idle, and in use."""
-    return (48 if number % 10 == 0 else 1 + number % 4), 1 + number % 3
+    return (16, 4) if number % 20 == 0 else (1, 1)
 
 
-def serve(cgroup: Path, number: int, ready: int) -> None:
-    (cgroup / "cgroup.procs").write_text("0")
-    regions = []
-    for mib in sizes_mib(number):
-        regions.append(region := mmap.mmap(-1, mib * MIB, mmap.MAP_PRIVATE))
-        region.madvise(mmap.MADV_NOHUGEPAGE)
-        region[::PAGE] = b"x" * (mib * MIB // PAGE)
+def cgroup_of(number: int) -> Path:
+    return Path(f"/sys/fs/cgroup/service-{number}.service")
+
+
+def serve(number: int, ready: int) -> None:
+    (cgroup_of(number) / "cgroup.procs").write_text("0")
+    flags = mmap.MAP_PRIVATE | mmap.MAP_POPULATE
+    regions = [mmap.mmap(-1, mib * MIB, flags) for mib in sizes_mib(number)]
     os.close(ready)
     while True:
         time.sleep(USED_EVERY_S)
         regions[1][::PAGE]
 
 
-def start(rig: Rig) -> None:
+def start() -> list[int]:
     """Forks, since 200 interpreters would take minutes to start."""
-    waiting, ready = os.pipe()
+    (waiting, ready), pids = os.pipe(), []
     for number in range(SERVICES):
-        cgroup = rig.cgroup(f"service-{number}.service").path
-        if not os.fork():
+        cgroup_of(number).mkdir()
+        if not (pid := os.fork()):
             try:
-                serve(cgroup, number, ready)
+                serve(number, ready)
             finally:
                 os._exit(1)
+        pids.append(pid)
     os.close(ready)
     os.read(waiting, 1)
-
-
-def timed(*words: str) -> tuple[bytes, float, float]:
-    """Output, wall time and CPU time."""
-    began_s, before = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN)
-    out = subprocess.run([DAMOND, "survey", *words], stdout=subprocess.PIPE, check=True).stdout
-    cpu_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
-    return out, time.monotonic() - began_s, cpu_s
+    return pids
 
 
 def main() -> None:
-    duration = sys.argv[1] if sys.argv[1:] else "120"
-    with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig:
-        _, _, empty_cpu_s = timed("--duration", "1")
-        start(rig)
-        out, wall_s, cpu_s = timed("--duration", duration, "--json")
-        found = {each["name"]: each for each in json.loads(out)["services"]}
-        errors_mib = [
-            found[f"service-{n}"]["idle_bytes"] / MIB - sizes_mib(n)[0] for n in range(SERVICES)
-        ]
-        swapped = sum(
-            int(f.read_text()) for f in Path("/sys/fs/cgroup").glob("*/memory.swap.current")
-        )
-    idle_mib = sum(sizes_mib(number)[0] for number in range(SERVICES))
-    print(f"| Services found | {len(found)} of {SERVICES} |")
-    print(f"| Worth a target | {sum(each['worth_it'] for each in found.values())} |")
-    print(f"| Wall time, watching for {duration} s | {wall_s:.0f} s |")
-    print(f"| CPU | {cpu_s:.1f} s, and {empty_cpu_s:.1f} s with no service |")
-    print(f"| Idle: known, found | {idle_mib:,} MiB, {idle_mib + sum(errors_mib):,.0f} MiB |")
-    spread = min(errors_mib), statistics.median(errors_mib), max(errors_mib)
-    print(
-        "| Error of a service: least, median, most | {:+.2f}, {:+.2f}, {:+.2f} MiB |".format(
-            *spread
-        )
-    )
-    print(f"| In swap afterwards | {swapped} bytes |")
+    guest.require_guest()
+    # A huge page would span idle and used memory.
+    Path("/sys/kernel/mm/transparent_hugepage/enabled").write_text("never")
+    pids, duration_s = start(), float(sys.argv[1]) if sys.argv[1:] else 120
+    print(f"{SERVICES} services run.", flush=True)
+    run = survey  # Loads it.
+    began_s, cpu_s = time.monotonic(), time.process_time()
+    found = {each.name: each for each in run(duration_s, None).services}
+    wall_s, cpu_s = time.monotonic() - began_s, time.process_time() - cpu_s
+    numbers = range(SERVICES)
+    known = [sizes_mib(n)[0] for n in numbers]
+    errors = [found[f"service-{n}"].idle_bytes / MIB - known[n] for n in numbers]
+    spread = min(errors), statistics.median(errors), max(errors)
+    swapped = sum(int((cgroup_of(n) / "memory.swap.current").read_text()) for n in numbers)
+    print(f"| Found, and worth it | {len(found)}, {sum(e.worth_it for e in found.values())} |")
+    print(f"| Wall time and CPU, to watch for {duration_s:g} s | {wall_s:.1f} s, {cpu_s:.1f} s |")
+    print(f"| Idle: known, found | {sum(known)} MiB, {sum(known) + sum(errors):.0f} MiB |")
+    print(f"| Error: least, median, most | {', '.join(f'{e:+.2f}' for e in spread)} MiB |")
+    print(f"| In swap afterwards | {swapped} bytes |", flush=True)
+    for pid in pids:
+        os.kill(pid, signal.SIGKILL)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,15 +12,17 @@ import pytest
 from damond.traces import open_trace
 from damond.traces.recording import RecordingWriter
 from testkit.forked import Forked
-from testkit.rig import MIB, START_S, counter, damond, swapped_pages, until
+from testkit.rig import MIB, START_S, damond, swapped_pages, until
 
 IDLE_MIB, HOT_MIB = 20, 12
 # Of each puppet's interpreter, which may be idle too.
 SLACK_MIB = 9
 
 
-def referenced_mib(puppet):
-    return counter(f"/proc/{puppet.pid}/smaps_rollup", "Referenced:") >> 10
+def referenced_mib(pid):
+    """The most of any one mapping, so that libraries don't add up to it."""
+    text = Path(f"/proc/{pid}/smaps").read_text()
+    return max(map(int, re.findall(r"Referenced: +(\d+)", text))) >> 10
 
 
 @pytest.fixture(scope="module")
@@ -50,13 +53,13 @@ def run(shared_rig):
     survey = Forked(["survey", "--duration", "1h", "--json", *words], out, rig.folder / "errors")
     rig.callback(survey.terminate)
     # It begins with them in order of name, and waits only when it has done all.
-    until(lambda: survey.poll() is not None or referenced_mib(swapless) < IDLE_MIB, START_S)
+    until(lambda: survey.poll() is not None or referenced_mib(swapless.pid) < HOT_MIB, START_S)
     assert survey.poll() is None, (rig.folder / "errors").read_text()
     for puppet in puppets:
         if puppet is not forks:
             puppet.touch("hot")
     worker = int(Path(f"/proc/{forks.pid}/task/{forks.pid}/children").read_text())
-    until(lambda: referenced_mib(SimpleNamespace(pid=worker)) >= HOT_MIB)
+    until(lambda: referenced_mib(worker) >= HOT_MIB)
     survey.send_signal(signal.SIGINT)
     assert survey.wait(START_S) == 0, (rig.folder / "errors").read_text()
     result = json.loads(out.read_text())
@@ -95,7 +98,7 @@ def test_a_target_has_the_daemons_figures_and_keeps_its_accessed_bits(run):
     found = run.found["tiered"]
     assert (found["target"], found["worth_it"]) == ("mine", False)
     assert found["saving_bytes"] == pytest.approx(run.daemon.target().saved_bytes, abs=2 * MIB)
-    assert referenced_mib(run.tiered) >= 16
+    assert referenced_mib(run.tiered.pid) >= 16
 
 
 def test_the_daemon_has_made_room_for_its_recording(run):
