@@ -60,9 +60,18 @@ def main() -> None:
     guest.require_guest()
     # A huge page would span idle and used memory.
     Path("/sys/kernel/mm/transparent_hugepage/enabled").write_text("never")
-    pids, duration_s = start(), float(sys.argv[1]) if sys.argv[1:] else 120
-    print(f"{SERVICES} services run.", flush=True)
-    run = survey  # Loads it.
+    began_s, pids = time.monotonic(), start()
+    print(f"{SERVICES} services run after {time.monotonic() - began_s:.0f} s.", flush=True)
+    try:
+        measure(float(sys.argv[1]) if sys.argv[1:] else 120)
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGKILL)
+
+
+def measure(duration_s: float) -> None:
+    began_s, run = time.monotonic(), survey
+    print(f"The survey is loaded after {time.monotonic() - began_s:.0f} s.", flush=True)
     began_s, cpu_s = time.monotonic(), time.process_time()
     found = {each.name: each for each in run(duration_s, None).services}
     wall_s, cpu_s = time.monotonic() - began_s, time.process_time() - cpu_s
@@ -76,8 +85,6 @@ def main() -> None:
     print(f"| Idle: known, found | {sum(known)} MiB, {sum(known) + sum(errors):.0f} MiB |")
     print(f"| Error: least, median, most | {', '.join(f'{e:+.2f}' for e in spread)} MiB |")
     print(f"| In swap afterwards | {swapped} bytes |", flush=True)
-    for pid in pids:
-        os.kill(pid, signal.SIGKILL)
 
 
 if __name__ == "__main__":

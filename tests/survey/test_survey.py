@@ -3,6 +3,7 @@
 import glob
 from fnmatch import fnmatchcase
 from pathlib import PurePath
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,7 +13,8 @@ from damond.kernel import cgroups
 from damond.kernel.memory import Memory
 from damond.kernel.shmem import FileId
 from damond.kernel.smaps import Mapping
-from damond.survey import report, services
+from damond.report import terminal
+from damond.survey import report, run, services
 from damond.survey.drop_in import drop_in
 from damond.survey.idle import Reading, _overlapping
 from damond.survey.result import Result, Service
@@ -47,6 +49,17 @@ def test_idle_memory_is_the_least_that_the_counts_allow(mappings, idle, most):
 def test_a_mapping_that_a_fork_has_cut_in_two_stays_one_piece():
     spans = (0, 4), (4, 9), (0, 9), (9, 12)
     assert [*map(len, _overlapping([seen(1, 0, 0, span=span) for span in spans]))] == [3, 1]
+
+
+def test_the_wait_ends_by_itself_and_rereads_only_what_reclaim_disturbs(tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "_REREAD_EVERY_S", 0)
+    read = set()
+    meters = {
+        tmp_path / str(flag): SimpleNamespace(disturbed=flag, read=lambda *_, f=flag: read.add(f))
+        for flag in (False, True)
+    }
+    assert run._watch(meters, 0.5, SimpleNamespace(stop=None), terminal.progress()) >= 0.5
+    assert read == {True}
 
 
 def test_units_and_containers_are_found_with_or_without_systemd(tmp_path):
