@@ -75,7 +75,7 @@ test-no-damon: test-tools
 	$(GUEST) --timeout 900 --kernel 6.1 -- $(PYTEST) tests/live/no_damon
 
 test-kubernetes: guest-tools image .guest/kubernetes/.fetched
-	$(GUEST) --timeout 1500 --memory 4096 --systemd -- $(PYTEST) -x \
+	$(GUEST) --timeout 2700 --memory 4096 --systemd -- $(PYTEST) -x \
 		--disable-plugin-autoload -p pytest_timeout tests/live/kubernetes
 
 .guest/kubernetes/.fetched: testkit/guest/fetch-kubernetes

@@ -169,7 +169,15 @@ class Cluster:
     def start_kubelet(self):
         (HOME / "kubelet.json").write_text(json.dumps(KUBELET))
         options = f"--config={HOME}/kubelet.json", f"--kubeconfig={KUBECONFIG}"
-        start("kubelet", "bin/kubelet", *options, f"--node-ip={NODE_IP}", "--housekeeping-interval=10m")
+        # On a real node, the control plane wouldn't take damond's CPU and make it miss ticks.
+        run("systemctl", "set-property", "--runtime", "system.slice", "CPUWeight=10")
+        start(
+            "kubelet",
+            "bin/kubelet",
+            *options,
+            f"--node-ip={NODE_IP}",
+            "--housekeeping-interval=10m",
+        )
         # With no node controller, nothing else lifts the taint that a new node gets.
         patiently(lambda: self.patch(f"/api/v1/nodes/{NODE}", {"spec": {"taints": []}}))
 
