@@ -67,7 +67,8 @@ KUBELET = {
 GROUPS = ("api/v1", "apps/v1", "rbac.authorization.k8s.io/v1", "scheduling.k8s.io/v1",
           "coordination.k8s.io/v1", "storage.k8s.io/v1", "node.k8s.io/v1", "networking.k8s.io/v1",
           "admissionregistration.k8s.io/v1", "authentication.k8s.io/v1", "authorization.k8s.io/v1",
-          "apiextensions.k8s.io/v1", "apiregistration.k8s.io/v1", "discovery.k8s.io/v1")  # fmt: skip
+          "apiextensions.k8s.io/v1", "apiregistration.k8s.io/v1",
+          "discovery.k8s.io/v1")  # fmt: skip
 
 
 def run(*command):
