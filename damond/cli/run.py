@@ -1,6 +1,8 @@
 """`damond run`."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -75,17 +77,15 @@ def command(
 
     footprint.for_the_daemon()
 
-    choices = (
+    kind: Callable[..., ConfiguredTargets] = ConfiguredTargets
+    if kubernetes:
+        kind = partial(PodTargets, pods=PodWatcher(Cluster.from_environment()))
+    provider = kind(
         config,
         given(pid=pid, unit=unit, cgroup=cgroup, process=process),
         command or (),
         given(save_share=save, stall_share=stall_budget, horizon_s=horizon),
         given(model=model, dry_run=dry_run or None, tiers=tiers),
-    )
-    provider = (
-        PodTargets(*choices, pods=PodWatcher(Cluster.from_environment()))
-        if kubernetes
-        else ConfiguredTargets(*choices)
     )
     warn_of_a_near_miss(unit)
     chosen = given(audit=audit, recording=record, socket=socket, watch=watch)

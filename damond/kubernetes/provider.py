@@ -42,7 +42,11 @@ class PodTargets(ConfiguredTargets):
                     annotations.apply(each.asked, node),
                     name=name,
                     match=glob.escape(str(each.cgroup.relative_to(cgroups.ROOT))),
-                    labels=tuple(zip(("namespace", "pod", "container"), each, strict=False)),
+                    labels=(
+                        ("namespace", each.namespace),
+                        ("pod", each.pod),
+                        ("container", each.container),
+                    ),
                     restores=True,
                 )
             over = f"only {most:,} of the {len(containers):,} containers that opted in are targets"

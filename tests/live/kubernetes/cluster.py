@@ -170,8 +170,6 @@ class Cluster:
     def start_kubelet(self):
         (HOME / "kubelet.json").write_text(json.dumps(KUBELET))
         options = f"--config={HOME}/kubelet.json", f"--kubeconfig={KUBECONFIG}"
-        # On a real node, the control plane wouldn't take damond's CPU and make it miss ticks.
-        run("systemctl", "set-property", "--runtime", "system.slice", "CPUWeight=10")
         start(
             "kubelet",
             "bin/kubelet",
@@ -223,13 +221,11 @@ class Cluster:
 
     @contextmanager
     def api_server_away(self):
-        """It is frozen and the pods' connections are cut, which spares a second slow start."""
-        run("systemctl", "kill", "--signal=STOP", "apiserver")
+        """Pods are cut off and refused. Stopping it would swamp the one CPU when it came back."""
         run("systemctl", "stop", "service-address.socket", "service-address.service")
         try:
             yield
         finally:
-            run("systemctl", "kill", "--signal=CONT", "apiserver")
             _open_service_address()
 
 

@@ -190,7 +190,7 @@ def test_the_pod_takes_over_from_itself_after_a_kill(node):
     until(lambda: (now := status()) and now.pid != killed, 2 * START_S)
     until(lambda: (one := targets().get(node.cache.target)) and one.far_bytes, START_S)
     assert (until(status).source, kdamonds()) == ("damon", 1)
-    until(lambda: container(node.cluster, node.damond).get("restartCount"))
+    patiently(lambda: container(node.cluster, node.damond).get("restartCount"))
 
 
 def test_taking_the_annotation_away_restores_the_memory(node):
