@@ -91,6 +91,7 @@ bench-wide: test-tools
 	$(DEV)/python -m bench.training
 	$(DEV)/python -m bench.coarse
 	$(GUEST) --memory 6144 -- python -m bench.scale
+	$(GUEST) -- python -m bench.survey
 
 soak: guest-tools
 	$(DEV)/python -m bench.week

@@ -19,7 +19,7 @@ from pathlib import Path
 from testkit.rig import MIB, Daemon, Rig, until
 
 TICKS = 15
-HOLD = "data=$(yes | head -c 4000000); kill -STOP $$"
+PODS = 110
 
 
 def measure(label: str, daemon: Daemon, going: Callable[[], bool] | None = None) -> None:
@@ -65,16 +65,17 @@ def churn(rig: Rig, daemon: Daemon) -> None:
     """110 targets by one pattern. The oldest is replaced every few seconds."""
     parent, numbers = rig.cgroup(), itertools.count()
     parent.set("cgroup.subtree_control", "+memory")
+    (data := rig.folder / "data").write_bytes(b"%07d\n" * (MIB // 2) % tuple(range(MIB // 2)))
 
     def start() -> Rig:
         own = rig.enter_context(Rig(rig.folder))
-        command = own.cgroup(f"{parent.name}/{next(numbers)}").wrap("sh", "-c", HOLD)
-        process = subprocess.Popen(command)
-        own.callback(process.wait)
+        # It holds one block, which nobody takes from it.
+        command = own.cgroup(f"{parent.name}/{next(numbers)}").wrap("dd", f"if={data}", "bs=4M")
+        process = own.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
         own.callback(process.kill)
         return own
 
-    pods = deque(start() for _ in range(110))
+    pods = deque(start() for _ in range(PODS))
 
     def replace(until_s: float) -> bool:
         pods.popleft().close()
@@ -82,11 +83,11 @@ def churn(rig: Rig, daemon: Daemon) -> None:
         return time.monotonic() < until_s
 
     daemon.reload({"pods": {"cgroup": f"{parent.name}/*", "each": True}})
-    until(lambda: sum(bool(target.cells) for target in daemon.status().targets) == 110, 600)
+    until(lambda: sum(bool(target.cells) for target in daemon.status().targets) == PODS, 600)
     for part in range(1, 5):
-        label = f"110 targets, one replaced every 5 s, part {part}"
+        label = f"{PODS} targets, one replaced every 5 s, part {part}"
         measure(label, daemon, partial(replace, time.monotonic() + 90))
-        print(len(list((daemon.folder / "state").iterdir())), "state files", file=sys.stderr)
+        print(len(list(daemon.folder.glob("state/*"))), "state files", file=sys.stderr)
 
 
 def sparse(rig: Rig, daemon: Daemon) -> None:
@@ -137,7 +138,7 @@ def _until_out(daemon: Daemon, mib: int) -> None:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (many, churn, sparse, burst, full, sizes)}
+    cases = {case.__name__: case for case in (many, sparse, burst, full, sizes, churn)}
     print(
         "| Case | Cells | s between ticks | Ticks missed | ms of work in a tick | CPU | RSS, MiB |"
     )

@@ -1,5 +1,6 @@
 """Carrying what a target's engine has learned over a restart."""
 
+import random
 from collections.abc import Mapping
 
 from damond.audit.journal import Journal
@@ -30,7 +31,8 @@ class SavedHistory:
 
     def begin(self, objects: Mapping[int, MemoryObject], now_s: float) -> bool:
         """Call it at the first sight. Returns whether what was loaded is of these processes."""
-        self.origin_s, self._due_s = now_s, now_s + FIRST_SAVE_S
+        # Targets that begin together would otherwise all be saved in one tick, every time.
+        self.origin_s, self._due_s = now_s, now_s + FIRST_SAVE_S * random.uniform(1, 2)
         if self._header is None:
             return False
         known = [each for each in self._header.identities if each[0] in objects]

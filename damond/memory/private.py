@@ -23,7 +23,7 @@ _OWN_SWAP_SHARE = 0.75
 # Guard pages and pages in migration read as swapped too, but are few.
 _MAX_NOT_SWAP_BYTES = 4 << 20
 _BLOCKS_PER_READ = 256
-_MIN_SHARED_BYTES = 1 << 20
+MIN_SHARED_BYTES = 1 << 20
 _NO_RANGES = ranges.from_pairs([])
 
 
@@ -89,7 +89,7 @@ def _absent_bytes(process: Process, mapping: smaps.Mapping) -> int:
     return sum(map(ranges.size_bytes, pagemap.absent(process, mapping.start, mapping.end)))
 
 
-def _skipped_for(mapping: smaps.Mapping) -> str | None:
+def skipped_for(mapping: smaps.Mapping) -> str | None:
     if b" lo" in mapping.flags:
         return "locked"
     # The process pages this memory itself, or tracks writes to it.
@@ -108,13 +108,13 @@ def survey(process: Process, known: Ints = _NO_RANGES, claimed: Ints = _NO_RANGE
     swap_bytes = swap_share_bytes = 0
     devices = cache(lambda: shmem.devices(process))
     for mapping in smaps.mappings(process):
-        size_bytes, cause = mapping.end - mapping.start, _skipped_for(mapping)
+        size_bytes, cause = mapping.end - mapping.start, skipped_for(mapping)
         if mapping.permissions.endswith(b"p"):
             swap_bytes += mapping.swap_bytes
             swap_share_bytes += mapping.swap_share_bytes
         if b" ht" in mapping.flags:
             hugetlb[mapping.file.inode] += size_bytes
-        elif cause == "shared" and size_bytes >= _MIN_SHARED_BYTES and mapping.file[0] in devices():
+        elif cause == "shared" and size_bytes >= MIN_SHARED_BYTES and mapping.file[0] in devices():
             shared.append(mapping)
         elif cause:
             skipped[cause] += mapping.resident_share_bytes + mapping.swap_share_bytes

@@ -19,14 +19,14 @@ from damond_policy.replay import scatter
 from damond_policy.replay.account import WARMUP_SHARE, ScoredSum
 from damond_policy.settings import Settings
 
-_POOL_SHARES = np.array([0.6, 0.35, 0.2])  # What a page takes in the pool.
+POOL_SHARES = np.array([0.6, 0.35, 0.2])  # What a page takes in the pool.
 _AS_SIMULATED = np.array([0.75, 1, 1.1])  # What really leaves, of the cells that move.
 _SKEWS = (1.1, 3.0, 5.0)  # From nearly even reads to a cache's. DAMON can't tell them apart.
 _UNWATCHED_SHARES = np.array([0, 0.3, 0.7])  # What the kernel takes of memory that has no cells.
 _RECLAIMED_KINDS = ("shared", "forked")
 _RECLAIM_SHARE_PER_S, _RECLAIM_BUDGET_SHARE = 0.005, 0.8
 _MIN_SAMPLE_BYTES = 8 << 20  # Less than this in a pool says little about compression.
-_DAEMON_BYTES = 80 << 20  # As measured in docs/cost.md.
+DAEMON_BYTES = 80 << 20  # As measured in docs/cost.md.
 _MIN_SCORED_S = 60.0
 
 
@@ -35,7 +35,7 @@ class Forecaster:
 
     def __init__(self) -> None:
         self._scatter, self._cells, self._sizes = scatter.Scatter(), ScoredSum(), ScoredSum()
-        self._last, self._daemon_bytes = Sizes(), _DAEMON_BYTES
+        self._last, self._daemon_bytes = Sizes(), DAEMON_BYTES
         self._live_goal: tuple[float | None, float] | None = None
 
     @property
@@ -65,7 +65,7 @@ class Forecaster:
         self._sizes.add(seen.covered_s, np.outer([not acting, acting], values) * seen.covered_s)
         self._last = sizes
         # `damond record` has no model, and so is smaller than the daemon.
-        self._daemon_bytes = (sizes.damond_bytes if tick.model_checksum else 0) or _DAEMON_BYTES
+        self._daemon_bytes = (sizes.damond_bytes if tick.model_checksum else 0) or DAEMON_BYTES
 
     def finish(
         self, settings: Settings, tiers: Sequence[TierTerms], use: TierUse
@@ -77,7 +77,7 @@ class Forecaster:
         _, service, watched, unwatched, *_ = (idle + acted) / scored_s
         live = acted[0] > idle[0]
         far, packed, pool, other_tiers = acted[4:] / acted[0] if live else idle[4:] / idle[0]
-        pool_shares = _POOL_SHARES
+        pool_shares = POOL_SHARES
         if service and packed and (packed >= _MIN_SAMPLE_BYTES or (live and packed == far)):
             pool_shares = np.full(3, min(pool / packed, 1))
         elif last.host_far_bytes >= _MIN_SAMPLE_BYTES:

@@ -14,7 +14,7 @@ from damond.kernel import cgroups, files, shmem, smaps
 from damond.kernel.process import Process
 from damond.kernel.smaps import Mapping
 from damond.memory.objects import MIN_BLOCK_BYTES
-from damond.memory.private import _MIN_SHARED_BYTES, _skipped_for
+from damond.memory.private import MIN_SHARED_BYTES, skipped_for
 from damond.targets.discovery import Host
 
 Identity = tuple[int, int, int]
@@ -127,7 +127,7 @@ class IdleMeter:
 
 def _has_shared_memory(process: Process) -> bool:
     found = shmem.mappings(process.pid)
-    large = {file.device for file, start, end in found if end - start >= _MIN_SHARED_BYTES}
+    large = {file.device for file, start, end in found if end - start >= MIN_SHARED_BYTES}
     return bool(large and large & shmem.devices(process))
 
 
@@ -137,7 +137,7 @@ def _classified(process: Process) -> Iterator[tuple[str, Mapping]]:
     # A virtual machine's accesses are in KVM's page tables, which smaps doesn't look at.
     has_guest = b"anon_inode:kvm-vcpu" in process.read("maps")
     for mapping in smaps.mappings(process):
-        cause, size_bytes = _skipped_for(mapping), mapping.end - mapping.start
+        cause, size_bytes = skipped_for(mapping), mapping.end - mapping.start
         if b" ht" in mapping.flags:
             yield "hugetlb", mapping
         elif not mapping.resident_bytes:
@@ -147,7 +147,7 @@ def _classified(process: Process) -> Iterator[tuple[str, Mapping]]:
         elif has_guest:
             yield "guest", mapping
         elif cause:
-            large = cause == "shared" and size_bytes >= _MIN_SHARED_BYTES
+            large = cause == "shared" and size_bytes >= MIN_SHARED_BYTES
             yield "tmpfs" if large else cause, mapping
         elif mapping.permissions.startswith((b"rw", b"r--")):
             yield "forked" if mapping.private_bytes < mapping.resident_bytes else "private", mapping

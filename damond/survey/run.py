@@ -16,7 +16,7 @@ from damond.config.schema import Config
 from damond.daemon.signals import Signals
 from damond.kernel import cgroups
 from damond.kernel.memory import Memory
-from damond.replay.forecast import _DAEMON_BYTES, _POOL_SHARES
+from damond.replay.forecast import DAEMON_BYTES, POOL_SHARES
 from damond.report import terminal
 from damond.survey import services
 from damond.survey.drop_in import drop_in
@@ -60,7 +60,7 @@ def survey(duration_s: float, socket: Path | None) -> Result:
             found.append(_service(cgroup, reading, memory))
     found.sort(key=lambda each: (-each.saving_bytes, -each.idle_bytes, -each.memory_bytes))
     worth = [each for each in found if each.worth_it]
-    saving_bytes, own_bytes = sum(e.saving_bytes for e in worth), 0 if status else _DAEMON_BYTES
+    saving_bytes, own_bytes = sum(e.saving_bytes for e in worth), 0 if status else DAEMON_BYTES
     lacking = HostTiers().findings([config.defaults.tiers])
     remarks += [f"Nothing can move yet: {e}" for e in lacking if e.fix and e.needed_for == "moving"]
     return Result(
@@ -118,7 +118,7 @@ def _watch(
 
 def _freed_bytes(*far_bytes: float) -> list[int]:
     """For the low end of the range, the forecast and the high end."""
-    return [round(each) for each in (far_bytes * (1 - _POOL_SHARES)).tolist()]
+    return [round(each) for each in (far_bytes * (1 - POOL_SHARES)).tolist()]
 
 
 def _below_root(cgroup: Path) -> str:
