@@ -242,7 +242,7 @@ def _log_config(
     )
     journal.note(
         "config",
-        f"watching {names}" if targets else "no targets are configured, so nothing is watched",
+        f"watching {names}" if targets else "no targets are configured",
         config=config.model_dump(mode="json"),
         targets=[
             asdict(t) | {"settings": t.settings.model_dump(), "model": t.model and str(t.model)}

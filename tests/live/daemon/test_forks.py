@@ -32,7 +32,6 @@ def test_bringing_back_what_eight_processes_share_makes_no_copies(rig, daemon):
     assert puppet.damaged() == []
 
 
-@pytest.mark.smoke
 def test_what_a_child_has_read_is_no_saving_until_it_has_left_again(rig, daemon):
     puppet = rig.puppet(data=32)
     cgroup, size_bytes = puppet.cgroup, puppet.cgroup.untiered_bytes()

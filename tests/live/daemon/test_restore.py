@@ -14,7 +14,6 @@ def restore(daemon):
     until(lambda: {one.state for one in daemon.status().targets} == {"paused"})
 
 
-@pytest.mark.smoke
 def test_memory_comes_back_whatever_has_become_of_its_mapping_or_its_main_thread(rig, daemon):
     changes = {
         "read-only": lambda puppet: puppet.protect("data", mmap.PROT_READ),

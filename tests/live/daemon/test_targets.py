@@ -132,7 +132,6 @@ def test_processes_are_found_by_name_and_unit_but_damond_never_finds_itself(rig,
     until(lambda: [one.pids for one in daemon.status().targets] == [[in_unit.pid], [named.pid], []])
 
 
-@pytest.mark.smoke
 def test_restore_brings_all_back_unseen_by_the_history_and_resume_starts_again(rig, daemon):
     puppet, recording = rig.puppet(data=16), rig.folder / "recording"
     # DAMON counts it as an access when khugepaged rebuilds one.

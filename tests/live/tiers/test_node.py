@@ -2,14 +2,11 @@
 
 from pathlib import Path
 
-import pytest
-
 from testkit.rig import MIB, counter, damond, until
 
 PERIOD_S = 10
 
 
-@pytest.mark.smoke
 def test_idle_memory_is_demoted_and_comes_back_before_its_job_or_when_used(rig, daemon):
     rig.set("/proc/sys/kernel/numa_balancing", 0)
     daemon.reload()
