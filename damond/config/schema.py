@@ -172,7 +172,7 @@ class Config(Section):
         description="The most disk that the recording's parts take together.",
     )
     metrics_address: Annotated[tuple[str, int], BeforeValidator(_address)] | None = Field(
-        None, description="An IP address and TCP port that serves `/metrics` and nothing else."
+        None, description="An IP address and TCP port that serves only `/metrics` and `/healthz`."
     )
     disk_bytes_per_day: Annotated[int, Field(ge=1 << 20), BeforeValidator(parse_size)] = Field(
         wear.DEFAULT_BYTES,
