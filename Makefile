@@ -24,7 +24,7 @@ BENCH_PACKAGES := default-jdk-headless nodejs oomd postgresql
 
 .PHONY: demo demo-live test lint test-host test-live test-tiers test-services test-systemd test-smoke \
 	test-no-damon model bench bench-wide soak bench-live bench-tiers bench-defaults deb lock dev guest-tools test-tools FORCE \
-	lane-1 lane-2 lane-3
+	lane-1 lane-2 lane-3 image
 .DELETE_ON_ERROR:
 
 demo: .venv-service/.project
@@ -115,9 +115,13 @@ bench-tiers: guest-tools
 deb:
 	packaging/build-deb
 
+image:
+	packaging/build-image
+
 lock:
 	$(LOCK) -o requirements/service.txt
-	$(LOCK) --all-extras --group dev -c requirements/service.txt -o requirements/dev.txt
+	$(LOCK) --extra kubernetes -c requirements/service.txt -o requirements/kubernetes.txt
+	$(LOCK) --all-extras --group dev -c requirements/kubernetes.txt -o requirements/dev.txt
 	packaging/lock-python
 
 dev: .venv/.project
