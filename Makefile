@@ -37,8 +37,8 @@ demo-live: guest-tools
 test: test-tools
 	$(MAKE) --no-print-directory --jobs=3 --keep-going lane-1 lane-2 lane-3
 
-lane-1: CHECKS := test-live test-tiers test-no-damon
-lane-2: CHECKS := test-services test-systemd test-smoke
+lane-1: CHECKS := test-live test-tiers
+lane-2: CHECKS := test-services test-systemd test-smoke test-no-damon
 lane-3: CHECKS := lint test-host
 lane-1 lane-2 lane-3:
 	@log=$$(mktemp); MAKEFLAGS= make --no-print-directory --keep-going PYTHON=$(PYTHON) $(CHECKS) \

@@ -122,8 +122,11 @@ class MemoryTracker:
         if move.kind == "promote" and move.error:
             self._promote_from_s = move.ended_s + REMAP_RETRY_S
         if move.kind == "remap":
+            # A child may strand as much meanwhile, so that the count never shows the drop.
+            if move.error or move.moved_bytes:
+                self._least_stranded_bytes = 0
             if move.error:
-                self._least_stranded_bytes, self._remap_from_s = 0, move.time_s + REMAP_RETRY_S
+                self._remap_from_s = move.time_s + REMAP_RETRY_S
             if move.began_s - self._had_child_s.get(process, -math.inf) < AFTER_CHILD_S:
                 self._residency.note_read_by_fork(move)
                 self.refaulted_bytes += move.moved_bytes

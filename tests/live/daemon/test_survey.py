@@ -34,7 +34,7 @@ def run(shared_rig):
     os.truncate(old_part, MIB)
     limited = {"recording": str(recording), "recording_max_size": "1MiB"}
     daemon = rig.daemon({"mine": {"cgroup": "tiered"}}, **limited).launch()
-    names = "db.service", "forks", "shared", "swapless"
+    names = "db.service", "family", "shared", "swapless"
     plain, forks, shared, swapless = puppets = [rig.puppet(rig.cgroup(name)) for name in names]
     for puppet in puppets:
         # khugepaged makes what it rebuilds look used.
@@ -69,7 +69,7 @@ def run(shared_rig):
 
 
 @pytest.mark.parametrize(
-    ("cgroup", "kind"), [("db.service", "private"), ("forks", "forked"), ("shared", "shared")]
+    ("cgroup", "kind"), [("db.service", "private"), ("family", "forked"), ("shared", "shared")]
 )
 def test_idle_memory_is_counted_once_and_used_memory_not_at_all(run, cgroup, kind):
     found = run.found[cgroup]
@@ -112,4 +112,4 @@ def test_the_drop_in_is_valid_and_names_those_that_are_worth_it(run):
     checked = damond("check-config", file)
     assert checked.returncode == 0, checked.stderr
     selected = {line for line in checked.stdout.splitlines()[1:] if not line.startswith(" ")}
-    assert selected == {"db: unit db.service", "forks: cgroup forks", "shared: cgroup shared"}
+    assert selected == {"db: unit db.service", "family: cgroup family", "shared: cgroup shared"}

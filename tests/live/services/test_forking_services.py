@@ -57,7 +57,11 @@ def run(tmp_path_factory):
 
 
 def wait_for_a_saving(run, cgroup, share, timeout_s):
-    until(lambda: cgroup.anonymous_bytes() < (1 - share) * run.sizes[cgroup], timeout_s)
+    try:
+        until(lambda: cgroup.anonymous_bytes() < (1 - share) * run.sizes[cgroup], timeout_s)
+    finally:
+        print(run.daemon.target(cgroup.name), (cgroup.path / "memory.stat").read_text().split())
+        run.daemon.show()
     assert run.daemon.check_saving(cgroup, cgroup.name) > share - 0.05
 
 
