@@ -37,8 +37,8 @@ demo-live: guest-tools
 test: test-tools
 	$(MAKE) --no-print-directory --jobs=3 --keep-going lane-1 lane-2 lane-3
 
-lane-1: CHECKS := test-live test-tiers
-lane-2: CHECKS := test-services test-systemd test-smoke test-no-damon
+lane-1: CHECKS := test-live test-tiers test-no-damon
+lane-2: CHECKS := test-services test-systemd test-smoke
 lane-3: CHECKS := lint test-host
 lane-1 lane-2 lane-3:
 	@log=$$(mktemp); MAKEFLAGS= make --no-print-directory --keep-going PYTHON=$(PYTHON) $(CHECKS) \
@@ -55,7 +55,7 @@ test-host: test-tools
 	OMP_NUM_THREADS=1 nice -n 19 $(DEV)/$(PYTEST)
 
 test-live: test-tools
-	$(GUEST) --timeout 1500 --nodes 2 -- $(PYTEST) $(LIVE_TESTS) $(HARM_TESTS:%=--ignore %) \
+	$(GUEST) --timeout 1800 --nodes 2 -- $(PYTEST) $(LIVE_TESTS) $(HARM_TESTS:%=--ignore %) \
 		--ignore tests/live/tiers
 
 test-tiers: test-tools

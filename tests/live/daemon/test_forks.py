@@ -10,7 +10,6 @@ from damond.traces import open_trace
 from testkit.rig import MIB, damond, until
 
 
-@pytest.mark.smoke
 def test_bringing_back_what_eight_processes_share_makes_no_copies(rig, daemon):
     puppet = rig.puppet(data=48)
     cgroup, size_bytes = puppet.cgroup, puppet.cgroup.anonymous_bytes()
