@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from damond_policy.errors import DamondError
 
-_EXTRA_OF = {"distributed": "cluster"}
+_EXTRA_OF = {"distributed": "cluster", "lightkube": "kubernetes", "httpx2": "kubernetes"}
 
 
 def require(purpose: str, *modules: str) -> None:

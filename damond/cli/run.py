@@ -3,13 +3,12 @@
 import os
 from collections.abc import Callable
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from damond import footprint
+from damond import extras, footprint
 from damond.cli.daemon_options import SocketOption
 from damond.cli.target_options import (
     CgroupOption,
@@ -72,8 +71,8 @@ def command(
         raise InputError(f"{record} already exists. Remove it, or choose another name.")
     if kubernetes and (command or pid or unit or cgroup or process):
         raise InputError("with --kubernetes, name other targets in the configuration")
-    if kubernetes and not find_spec("lightkube"):
-        raise InputError("--kubernetes needs the `kubernetes` extra: see docs/install.md")
+    if kubernetes:
+        extras.require("--kubernetes", "lightkube", "httpx2")
 
     footprint.for_the_daemon()
 
