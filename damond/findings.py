@@ -14,6 +14,8 @@ class Finding:
     needed_for: Need
     found: str
     fix: str | None = None
+    otherwise: str | None = None
+    """How to do without it."""
 
     def __str__(self) -> str:
         return f"{self.found}. {self.fix}"

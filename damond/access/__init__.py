@@ -8,6 +8,7 @@ from damond.access.faults import FaultSource
 from damond.access.source import AccessSource
 from damond.config.watch import Watch
 from damond.findings import Finding
+from damond.kernel import ownership
 
 ASK_FOR_FAULTS = "Or let it page out two pages of each cell, to see their use: --watch faults"
 
@@ -26,10 +27,14 @@ def choose_sources(
 
 
 def findings_of(sources: Sequence[AccessSource]) -> list[Finding]:
-    """The first one's problems stop nothing if the next has none."""
+    """The first one's problems stop nothing if the next has none. Alone, it suggests another."""
     found = list(sources[0].findings())
-    if any(each.fix for each in found) and len(sources) > 1:
+    if not any(each.fix for each in found):
+        return found
+    if len(sources) > 1:
         rest = list(sources[1].findings())
         if not any(each.fix and each.needed_for == "watching" for each in rest):
             return [*(replace(each, needed_for="best results") for each in found), *rest]
+    elif not isinstance(sources[0], FaultSource) and not ownership.other_damond():
+        return [replace(each, otherwise=ASK_FOR_FAULTS) for each in found]
     return found

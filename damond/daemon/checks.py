@@ -89,18 +89,11 @@ def require(
     moving: bool = False,
     otherwise: str = "",
 ) -> list[str]:
-    """Raise if watching or, if asked, moving isn't possible. Returns the lesser problems.
-
-    `otherwise` is the advice for when DAMON is missing or taken.
-    """
+    """Raise if watching or, if asked, moving isn't possible. Returns the lesser problems."""
+    del otherwise  # The findings bring their own.
     failed = [f for f in examine(source, tiers) if f.fix]
     needs = ("watching", "moving") if moving else ("watching",)
     if fatal := [f for f in failed if f.needed_for in needs]:
         kind = ownership.DamonTakenError if fatal[0].topic == "DAMON" else DamondError
-        lacks_damon = (
-            fatal[0].topic in ("kernel", "sysfs", "DAMON") and not ownership.other_damond()
-        )
-        raise kind(
-            "\n".join([*map(str, fatal), *([otherwise] if otherwise and lacks_damon else [])])
-        )
+        raise kind("\n".join(map(str, filter(None, [*fatal, fatal[0].otherwise]))))
     return list(map(str, failed))
