@@ -31,13 +31,29 @@ class Complaint(NamedTuple):
     message: str
 
 
+class _Response(httpx2.Response):
+    """A watch's events end only at a line feed, and may be as long as any pod.
+
+    httpx2 also ends a line at U+0085 and limits its length, so any pod's text could end the watch.
+    """
+
+    def iter_lines(self, *_limit: object, **_named: object) -> Iterator[str]:
+        rest = ""
+        for text in self.iter_text():
+            *lines, rest = (rest + text).split("\n")
+            yield from lines
+
+
 class _Transport(httpx2.HTTPTransport):
     """lightkube would wait for ever on a watch whose server vanished without a word."""
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         timeouts = request.extensions["timeout"]
         timeouts["read"] = timeouts["read"] or WATCH_S + TIMEOUT_S
-        return super().handle_request(request)
+        got = super().handle_request(request)
+        return _Response(
+            got.status_code, headers=got.headers, stream=got.stream, extensions=got.extensions
+        )
 
 
 class Cluster:

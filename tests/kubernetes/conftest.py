@@ -22,6 +22,11 @@ from damond.kubernetes.provider import PodTargets
 SYSTEMD = "kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{uid_}.slice/cri-containerd-{id}.scope"  # noqa: E501
 
 
+def as_line(body):
+    """As in Go, most of what isn't ASCII is left unescaped."""
+    return json.dumps(body, ensure_ascii=False).encode() + b"\n"
+
+
 class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
@@ -32,7 +37,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send(*bodies)
 
     def send(self, *bodies):
-        self.wfile.write(b"".join(json.dumps(body).encode() + b"\n" for body in bodies))
+        self.wfile.write(b"".join(map(as_line, bodies)))
 
     def do_GET(self):
         server, query = self.server, parse_qs(urlsplit(self.path).query)
