@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -50,14 +50,22 @@ def topmost(groups: Set[Path]) -> set[Path]:
     return {each for each in groups if groups.isdisjoint(lineage(each)[1:])}
 
 
+def below(top: Path, enters: Callable[[Path], object]) -> list[Path]:
+    """The cgroups in `top` and in each that it `enters`, the shallowest first.
+
+    It doesn't recurse, because whoever is delegated a cgroup can nest others to any depth.
+    """
+    found, parents = [], [top]
+    for parent in parents:
+        _, names, _ = next(os.walk(parent), ("", [], []))
+        found += (children := [parent / name for name in sorted(names)])
+        parents += filter(enters, children)
+    return found
+
+
 def units() -> list[Path]:
     """systemd's units. Only slices are entered: below another unit, its owner names the cgroups."""
-    found, slices = [], [ROOT]
-    while slices:
-        _, names, _ = next(os.walk(parent := slices.pop()), ("", [], []))
-        found += [parent / name for name in names]
-        slices += [parent / name for name in names if name.endswith(".slice")]
-    return found
+    return below(ROOT, lambda cgroup: cgroup.name.endswith(".slice"))
 
 
 def matching(pattern: str) -> list[Path]:

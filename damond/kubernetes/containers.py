@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from damond.kernel import cgroups
-from damond.kubernetes.pod import Pod
+from damond.kubernetes.pod import Pod, Resources
 
 # As the systemd and cgroupfs drivers name them, under containerd, CRI-O and cri-dockerd.
 _IN_POD = re.compile(
@@ -20,16 +20,21 @@ class ContainerCgroups:
 
     def __init__(self) -> None:
         self._known: dict[tuple[str, str], Path] = {}
+        self._walked = False
+
+    def begin_round(self) -> None:
+        """The pods have changed, so the next container that isn't known is looked for."""
+        self._walked = False
 
     def find(self, pod_uid: str, container_id: str) -> Path | None:
-        if (pod_uid, container_id) not in self._known:
+        if (pod_uid, container_id) not in self._known and not self._walked:
             # The shallowest wins: a container can make cgroups of any name below its own.
-            paths = sorted(cgroups.matching("**/*pod*/*"), key=lambda path: -len(path.parts))
             self._known = {
                 (found["uid"].replace("_", "-"), found["id"]): path
-                for path in paths
-                if (found := _IN_POD.fullmatch(str(path)))
+                for path in reversed(cgroups.below(cgroups.ROOT, lambda _: True))
+                if (found := _IN_POD.fullmatch(f"{path.parent.name}/{path.name}"))
             }
+            self._walked = True
         return self._known.get((pod_uid, container_id))
 
 
@@ -42,9 +47,9 @@ def why_no_swap(pod: Pod, name: str, cgroup: Path) -> str | None:
     if pod.spec.priority >= _CRITICAL_PRIORITY:
         return "the kubelet lets no pod of a system-critical priority swap"
     containers = pod.spec.init_containers + pod.spec.containers
-    resources = {each.name: each.resources for each in containers}
-    if not (request := resources[name].requests.get("memory")):
+    resources = next((each.resources for each in containers if each.name == name), Resources())
+    if not (request := resources.requests.get("memory")):
         return "it requests no memory, and the kubelet shares swap out by that request"
-    if request == resources[name].limits.get("memory"):
+    if request == resources.limits.get("memory"):
         return "its memory request equals its limit, and the kubelet gives such a container none"
     return "its memory.swap.max is 0. Set the kubelet's memorySwap.swapBehavior to LimitedSwap"

@@ -81,6 +81,7 @@ class PodWatcher:
 
     def _take(self, pods: Mapping[str, Pod]) -> None:
         old = self._pods
+        self._cgroups.begin_round()
         self._pods = {
             uid: old[uid] if uid in old and old[uid].pod is pod else self._examine(pod)
             for uid, pod in pods.items()

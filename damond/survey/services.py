@@ -1,9 +1,9 @@
 """The host's services and containers, and the limits on their swap."""
 
 import math
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
 from damond.kernel import cgroups, files
@@ -12,16 +12,17 @@ from damond.tiers import zswap
 from damond.tiers.swapped import Store, cgroup_store
 
 
-def find(parent: Path = cgroups.ROOT) -> Iterator[Path]:
+def find(top: Path = cgroups.ROOT) -> list[Path]:
     """Units, and other cgroups that have processes of their own. Each includes those below it."""
-    _, names, _ = next(os.walk(parent), ("", [], []))
-    for cgroup in (parent / name for name in sorted(names)):
-        # A user's manager has that user's services and containers below it.
-        unit = cgroup.suffix in (".service", ".scope") and not fnmatchcase(cgroup.name, "user@*")
-        if unit or files.setting(cgroup / "cgroup.procs"):
-            yield cgroup
-        else:
-            yield from find(cgroup)
+    # Asked once, so that a cgroup whose processes come or go is not both entered and counted.
+    is_service = cache(_is_service)
+    return sorted(filter(is_service, cgroups.below(top, lambda cgroup: not is_service(cgroup))))
+
+
+def _is_service(cgroup: Path) -> bool:
+    # A user's manager has that user's services and containers below it.
+    unit = cgroup.suffix in (".service", ".scope") and not fnmatchcase(cgroup.name, "user@*")
+    return unit or bool(files.setting(cgroup / "cgroup.procs"))
 
 
 def swap_room(groups: Iterable[Path], memory: Memory) -> Store:

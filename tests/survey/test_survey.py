@@ -77,6 +77,14 @@ def test_units_and_containers_are_found_with_or_without_systemd(tmp_path):
     assert [str(each.relative_to(tmp_path)) for each in services.find(tmp_path)] == wanted
 
 
+def test_cgroups_nested_to_any_depth_hide_no_service(tmp_path):
+    (tmp_path / "db.service").mkdir()
+    deepest = tmp_path
+    for _ in range(1100):
+        (deepest := deepest / "a").mkdir()
+    assert services.find(tmp_path) == [tmp_path / "db.service"]
+
+
 def test_a_limit_on_swap_above_a_service_counts(tmp_path, monkeypatch):
     monkeypatch.setattr(cgroups, "ROOT", tmp_path)
     (cgroup := tmp_path / "pod/container").mkdir(parents=True)
