@@ -1,16 +1,16 @@
 """A target for each running container of a pod that has opted in."""
 
-import glob
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from damond.config.schema import MAX_TARGETS, Config, TargetConfig, TargetSection
+from damond.config.schema import Config, TargetConfig, TargetSection
 from damond.kernel import cgroups
 from damond.kubernetes import annotations
 from damond.kubernetes.watcher import OptedIn, PodWatcher
 from damond.targets import names
 from damond.targets.configured import ConfiguredTargets
+from damond.targets.per_cgroup import CgroupTargets
 
 
 @dataclass
@@ -20,8 +20,9 @@ class PodTargets(ConfiguredTargets):
     pods: PodWatcher = field(kw_only=True)
     open_ended = True
     _sources: tuple[object, ...] = (None, None, None)
-    _targets: Sequence[TargetConfig] = ()
-    _left_out: str | None = None
+    _targets: CgroupTargets = field(
+        default_factory=lambda: CgroupTargets("containers that opted in")
+    )
 
     def load(self) -> tuple[Config, list[TargetConfig]]:
         config, targets = super().load()
@@ -35,32 +36,26 @@ class PodTargets(ConfiguredTargets):
         sources = config, configured, containers
         if any(new is not old for new, old in zip(sources, self._sources, strict=True)):
             self._sources, node = sources, self._for_pods(config)
-            found, most = {each.name: each for each in configured}, MAX_TARGETS - len(configured)
-            for each in containers[:most]:
-                name = names.unique(_name(each), found)
-                found[name] = replace(
-                    annotations.apply(each.asked, node),
-                    name=name,
-                    match=glob.escape(str(each.cgroup.relative_to(cgroups.ROOT))),
-                    labels=(
-                        ("namespace", each.namespace),
-                        ("pod", each.pod),
-                        ("container", each.container),
-                    ),
-                    restores=True,
-                )
-            over = f"only {most:,} of the {len(containers):,} containers that opted in are targets"
-            self._targets = list(found.values())
-            self._left_out = over if len(containers) > most else None
-        return self._targets
+            found = {
+                str(each.cgroup.relative_to(cgroups.ROOT)): _template(each, node)
+                for each in containers
+            }
+            self._targets.update(configured, found, lambda cgroup: found[cgroup].name)
+        return self._targets.current
 
     @property
     def problem(self) -> str | None:
-        return self.pods.problem or self._left_out or super().problem
+        return self.pods.problem or self._targets.problem or super().problem
 
     def _for_pods(self, config: Config) -> TargetConfig:
         """The node's settings. The name and the pattern are replaced for each container."""
         return self._overridden(config.resolve("pods", TargetSection(cgroup="kubepods")))
+
+
+def _template(each: OptedIn, node: TargetConfig) -> TargetConfig:
+    labels = ("namespace", each.namespace), ("pod", each.pod), ("container", each.container)
+    settled = annotations.apply(each.asked, node)
+    return replace(settled, name=_name(each), labels=labels, restores=True)
 
 
 def _name(each: OptedIn) -> str:

@@ -20,7 +20,7 @@ from damond.daemon.state import StateFolder
 from damond.kernel.process import Process
 from damond.targets import pid_bindings
 from damond.targets.each import Matches
-from damond.targets.names import unique
+from damond.targets.names import of_selector, unique
 from damond.targets.scanner import TargetProcesses
 from damond_policy.errors import InputError
 from damond_policy.settings import Settings
@@ -62,7 +62,7 @@ class ConfiguredTargets:
 
     @property
     def problem(self) -> str | None:
-        return self._matches.problem
+        return self._matches.targets.problem
 
     def _own_targets(self, config: Config) -> list[TargetConfig]:
         if self.command:
@@ -74,8 +74,7 @@ class ConfiguredTargets:
                 section = _section(kind, match)
                 if kind == "pid" and match not in self.named:
                     self.named[match] = _open(match)
-                name = unique(f"pid-{match}" if kind == "pid" else match, taken=names.values())
-                names.setdefault(section, name)
+                names.setdefault(section, of_selector(kind, match, taken=names.values()))
         return [config.resolve(name, section) for section, name in names.items()]
 
     def _overridden(self, target: TargetConfig) -> TargetConfig:

@@ -3,58 +3,60 @@
 import glob
 import os
 import time
-from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Container, Sequence
 
-from damond.config.schema import MAX_TARGETS, TargetConfig
+from damond.config.schema import TargetConfig
 from damond.kernel import cgroups
 from damond.kernel.process import Process
 from damond.targets import names
+from damond.targets.per_cgroup import CgroupTargets
 
 LOOK_EVERY_S = 2.0
 
 
 class Matches:
-    """A cgroup keeps its name for as long as it lasts."""
+    """This runs on the daemon's loop, so it keeps to strings, and looks only at new matches."""
 
     def __init__(self) -> None:
-        self.problem: str | None = None
+        self.targets = CgroupTargets("cgroups that match")
         self._configured: Sequence[TargetConfig] | None = None
-        self._current: Sequence[TargetConfig] = ()
-        self._named: dict[Path, str] = {}
+        self._listed: dict[str, TargetConfig] = {}
+        self._is_folder: dict[str, bool] = {}
         self._due_s = 0.0
 
     def expand(self, configured: Sequence[TargetConfig]) -> Sequence[TargetConfig]:
         """The same object for as long as nothing changes."""
-        if configured is self._configured and time.monotonic() < self._due_s:
-            return self._current
-        self._configured, self._due_s = configured, time.monotonic() + LOOK_EVERY_S
-        targets = [target for target in configured if not target.each]
-        found, most = _matches(configured), MAX_TARGETS - len(targets)
-        over = f"only {most:,} of the {len(found):,} cgroups that match are targets"
-        self.problem = over if len(found) > most else None
+        if configured is not self._configured or time.monotonic() >= self._due_s:
+            self._due_s, listed = time.monotonic() + LOOK_EVERY_S, _listing(configured)
+            if configured is not self._configured or listed != self._listed:
+                self._configured, self._listed = configured, listed
+                self._update([target for target in configured if not target.each])
+        return self.targets.current
 
-        taken = {target.name for target in targets}
-        kept = {c: name for c, name in self._named.items() if c in found and name not in taken}
-        taken.update(kept.values())
-        self._named = {}
-        # Those that are targets already come first, so that a newcomer can't push one out.
-        for cgroup in [*kept, *sorted(found.keys() - kept.keys())][:most]:
-            name = self._named[cgroup] = kept.get(cgroup) or names.unique(
-                names.of_cgroup(cgroup), taken
-            )
-            taken.add(name)
-            match = glob.escape(str(cgroup.relative_to(cgroups.ROOT)))
-            targets.append(replace(found[cgroup], name=name, match=match, each=False))
-        if targets != self._current:
-            self._current = targets
-        return self._current
+    def _update(self, fixed: Sequence[TargetConfig]) -> None:
+        """A cgroup includes those below it. damond's own is left out."""
+        known, root = self._is_folder, cgroups.ROOT
+        self._is_folder = {c: known.get(c) or (root / c).is_dir() for c in self._listed}
+        folders = {c for c, is_folder in self._is_folder.items() if is_folder}
+        ours = cgroups.of(Process(os.getpid())) if folders else None
+        tops = {c for c in folders if not _is_below(c, folders)}
+        tops.discard(os.path.relpath(ours or root, root))
+        found = {cgroup: self._listed[cgroup] for cgroup in sorted(tops)}
+        self.targets.update(fixed, found, lambda cgroup: names.of_cgroup(root / cgroup))
 
 
-def _matches(configured: Sequence[TargetConfig]) -> dict[Path, TargetConfig]:
-    """The first pattern gets a cgroup, and with it those below. damond's own is left out."""
-    patterns = [target for target in configured if target.each]
-    found = {c: target for target in patterns[::-1] for c in cgroups.matching(target.match)}
-    ours = cgroups.of(Process(os.getpid())) if found else None
-    return {cgroup: found[cgroup] for cgroup in cgroups.topmost(found.keys()) if cgroup != ours}
+def _listing(configured: Sequence[TargetConfig]) -> dict[str, TargetConfig]:
+    """The first pattern that matches each path. Leaving files out would cost a stat for each."""
+    return {
+        path.rstrip("/"): target
+        for target in reversed(configured)
+        if target.each
+        for path in glob.glob(target.match, root_dir=cgroups.ROOT, recursive=True)  # noqa: PTH207
+    }
+
+
+def _is_below(cgroup: str, others: Container[str]) -> bool:
+    while cgroup := cgroup.rpartition("/")[0]:
+        if cgroup in others:
+            return True
+    return False

@@ -23,6 +23,11 @@ def unique(text: str, taken: Container[str] = ()) -> str:
     return next(name for name in names if name not in taken)
 
 
+def of_selector(kind: str, match: object, taken: Container[str] = ()) -> str:
+    """The name of what `--pid`, `--unit`, `--cgroup` or `--process` selects."""
+    return unique(f"pid-{match}" if kind == "pid" else str(match), taken)
+
+
 def of_cgroup(cgroup: Path) -> str:
     """The unit, container or pod that people know it as. It may hold any character."""
     if found := _CONTAINER.fullmatch(cgroup.name):

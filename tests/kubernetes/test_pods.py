@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from damond.kernel import cgroups
-from damond.kubernetes import cluster, provider, watcher
+from damond.kubernetes import cluster, watcher
+from damond.targets import per_cgroup
 from damond_policy.errors import InputError
 
 ON = {"damond/enabled": "true"}
@@ -94,11 +95,57 @@ def test_long_names_stay_apart_whichever_pods_there_are(node):
 
 
 def test_containers_beyond_the_most_targets_are_left_out(node, monkeypatch):
-    monkeypatch.setattr(provider, "MAX_TARGETS", 2)
+    monkeypatch.setattr(per_cgroup, "MAX_TARGETS", 2)
     node.add("db", ON, containers="abc")
     node.start()
     assert len(node.targets()) == 2
     assert "only 2 of the 3" in node.provider.problem
+
+
+def test_an_older_pod_that_opts_in_later_pushes_no_target_out(node, monkeypatch):
+    monkeypatch.setattr(per_cgroup, "MAX_TARGETS", 1)
+    node.add("old", {})
+    node.add("db", ON)
+    node.start()
+    before = node.targets()["shop.db.app"]
+    node.add("old", ON)
+    node.until(lambda: node.targets() and node.provider.problem)
+    assert node.targets().get("shop.db.app") is before
+
+
+def test_containers_without_cgroups_cost_one_walk_together(node, monkeypatch):
+    walks, below = [], cgroups.below
+    monkeypatch.setattr(cgroups, "below", lambda *given: walks.append(1) or below(*given))
+    for name in ("a", "b"):
+        node.add(name, ON, containers="xy", layout="elsewhere/{id}")
+    node.start()
+    node.until(lambda: len(node.events) == 4)
+    assert len(walks) == 1
+
+
+def test_cgroups_nested_to_any_depth_hide_no_container(node):
+    node.add("db", ON)
+    deepest = cgroups.ROOT
+    for _ in range(1100):
+        (deepest := deepest / "a").mkdir()
+    node.start()
+    assert list(node.targets()) == ["shop.db.app"]
+
+
+def test_a_status_of_a_container_that_the_spec_lacks_stops_no_pod(node):
+    node.put(node.pod("odd", ON, swap="0") | {"spec": {}})
+    node.add("db", ON)
+    node.start()
+    assert "shop.db.app" in node.targets()
+
+
+@pytest.mark.parametrize("note", ["a\x85b", "x" * 1_400_000], ids=["next-line", "long"])
+def test_no_text_in_a_pod_breaks_the_watch(node, capfd, note):
+    node.start()
+    node.add("other", {"note": note})
+    node.add("db", ON)
+    node.until(node.targets)
+    assert "watched" not in capfd.readouterr().err
 
 
 def test_a_bad_annotation_is_reported_once_and_on_its_own_pod(node):

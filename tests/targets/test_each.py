@@ -4,7 +4,7 @@ import pytest
 
 from damond.config.schema import Config, TargetSection
 from damond.kernel import cgroups
-from damond.targets import each, names
+from damond.targets import each, names, per_cgroup
 
 ID = "ab" * 32
 
@@ -54,13 +54,30 @@ def test_a_cgroup_is_in_one_target_and_its_name_is_no_pattern(root):
 
 
 def test_past_the_limit_newcomers_wait_and_status_says_so(root, monkeypatch):
-    monkeypatch.setattr(each, "MAX_TARGETS", 2)
+    monkeypatch.setattr(per_cgroup, "MAX_TARGETS", 2)
     make(root, "y", "z")
     matches, configured = each.Matches(), patterns("*")
     matches.expand(configured)
     make(root, "x")
     assert [one.name for one in matches.expand(configured)] == ["y", "z"]
-    assert "only 2 of the 3" in matches.problem
+    assert "only 2 of the 3" in matches.targets.problem
+
+
+def test_a_change_leaves_the_other_targets_the_same_objects(root):
+    make(root, "a", "b")
+    matches, configured = each.Matches(), patterns("*")
+    first, _ = matches.expand(configured)
+    (root / "b").rename(root / "c")
+    assert [one.name for one in matches.expand(configured)] == ["a", "c"]
+    assert matches.expand(configured)[0] is matches.expand(patterns("*"))[0] is first
+    assert matches.expand(patterns("*", save="30%"))[0].settings.save_share == 0.3
+
+
+@pytest.mark.parametrize(("pattern", "wanted"), [("a/*", "a/b"), ("a/**", "a"), ("**/c*", "a/b/c")])
+def test_only_folders_match(root, pattern, wanted):
+    make(root, "a/b/c")
+    (root / "a/cgroup.procs").touch()
+    assert [one.match for one in each.Matches().expand(patterns(pattern))] == [wanted]
 
 
 def test_each_needs_a_cgroup():
