@@ -77,3 +77,18 @@ class Client:
             connection.request(method, url)
             with connection.getresponse() as response:
                 return response.status, response.read()
+
+
+def status_if_running(
+    given: Path | None, configured: Path, remarks: list[str], unknown: str
+) -> Status | None:
+    """For what works without a daemon. If one is expected but silent, a remark names `unknown`."""
+    try:
+        if not given:
+            configured.stat()  # Unlike `exists`, this tells a missing socket from a forbidden one.
+        return Client(given or configured).status()
+    except FileNotFoundError:
+        pass
+    except (DamondError, OSError) as error:
+        remarks.append(f"{unknown} are unknown: {error}")
+    return None

@@ -5,11 +5,12 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Set
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from rich.progress import Progress
 
-from damond.api.client import Client
+from damond.api.client import status_if_running
 from damond.api.status import Status, TargetStatus
 from damond.config.load import load_config
 from damond.config.schema import Config
@@ -44,14 +45,15 @@ def survey(duration_s: float, socket: Path | None) -> Result:
     signals, remarks, config = Signals(hangup_reloads=False), list[str](), Config()
     with suppress(InputError):  # `check-config` tells what is wrong with it.
         config = load_config()
-    status = _status(socket, config, remarks)
+    ask = partial(status_if_running, socket, config.socket, remarks, "The daemon's targets")
+    status = ask()
     with terminal.progress() as progress:
         meters = {}
         for cgroup, pids in progress.track(_untiered(status).items(), description="Starting"):
             meters[cgroup] = IdleMeter(cgroup)
             meters[cgroup].begin(pids)
         watched_s = _watch(meters, duration_s, signals, progress)
-        status, host, memory = _status(socket, config, remarks) or status, Host(), Memory()
+        status, host, memory = ask() or status, Host(), Memory()
         found = list(_targets(status))
         for cgroup, pids in progress.track(_untiered(status).items(), description="Reading"):
             reading = (meters.get(cgroup) or IdleMeter(cgroup)).read(pids, host)
@@ -73,15 +75,6 @@ def survey(duration_s: float, socket: Path | None) -> Result:
         remarks=list(dict.fromkeys(remarks)),
         services=found,
     )
-
-
-def _status(socket: Path | None, config: Config, remarks: list[str]) -> Status | None:
-    try:
-        if socket or config.socket.exists():
-            return Client(socket or config.socket).status()
-    except DamondError as error:
-        remarks.append(f"The daemon's targets are unknown: {error}")
-    return None
 
 
 def _members(status: Status | None) -> Members:

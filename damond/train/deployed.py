@@ -6,11 +6,11 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal
 
-from damond.api.client import Client
+from damond.api.client import status_if_running
 from damond.config.load import load_config
 from damond.config.schema import Config, TargetConfig
-from damond.targets.names import unique
-from damond_policy.errors import DamondError, InputError
+from damond.targets.names import of_selector
+from damond_policy.errors import InputError
 from damond_policy.predict.model import Model
 from damond_policy.training.workloads import Workload
 
@@ -49,15 +49,9 @@ class Deployed:
 
     @cached_property
     def _running(self) -> dict[str, Path | None]:
-        socket = self._socket or self._config.socket
-        try:
-            socket.stat()
-            return {t.name: _folder(t.model.name) for t in Client(socket).status().targets}
-        except FileNotFoundError:
-            pass
-        except (DamondError, OSError) as error:
-            self.remarks.append(f"The running daemon's models are unknown: {error}")
-        return {}
+        unknown = "The running daemon's models"
+        status = status_if_running(self._socket, self._config.socket, self.remarks, unknown)
+        return {t.name: _folder(t.model.name) for t in status.targets} if status else {}
 
     def rival(self, workload: Workload) -> Rival:
         folder, named_by = self._find(re.sub(r" #\d+$", "", workload.source))
@@ -86,5 +80,5 @@ def _folder(name: str) -> Path | None:
 
 def _names(target: TargetConfig) -> set[str]:
     """Its own, and those that `record` gives it when it is selected on the command line."""
-    match = f"pid-{target.match}" if target.kind == "pid" else target.match
-    return {target.name, unique(match), unique(match.removesuffix(".service"))}
+    matches = target.match, target.match.removesuffix(".service")
+    return {target.name, *(of_selector(target.kind, match) for match in matches)}
