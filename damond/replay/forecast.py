@@ -1,4 +1,4 @@
-"""From a recording's sizes and damond's plans to RAM freed. docs/replay.md has the method.
+"""From a recording's sizes and damond's plans to RAM freed. See docs/replay-reference.md.
 
 Each triple is for the low end of the range, the forecast and the high end.
 """
