@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 from msgspec.structs import replace
@@ -32,8 +32,11 @@ class ApiAdapter:
         targets: Mapping[str, Target],
         watcher: Watcher,
         tick_s: float,
+        resting: Container[str],
         *loop_problems: str | None,
     ) -> None:
+        """A target that is `resting` keeps its status."""
+        old = {each.name: each for each in self._status.targets if each.name in resting}
         services, audit = self._services, self._services.journal.audit
         problems = (
             audit.problem,
@@ -60,7 +63,7 @@ class ApiAdapter:
             disk_bytes_per_day=writes.limit_bytes if on_disk else None,
             cost=self._meter.read(tick_s, watcher.source.worker_pid),
             targets=[
-                describe(target, name in watcher.layout.targets) for name, target in targets.items()
+                old.get(name) or describe(target, watcher) for name, target in targets.items()
             ],
         )
 

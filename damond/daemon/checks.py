@@ -83,14 +83,9 @@ def examine(source: Iterable[Finding], tiers: Iterable[Finding]) -> list[Finding
 
 
 def require(
-    source: Iterable[Finding],
-    tiers: Iterable[Finding],
-    *,
-    moving: bool = False,
-    otherwise: str = "",
+    source: Iterable[Finding], tiers: Iterable[Finding], *, moving: bool = False
 ) -> list[str]:
     """Raise if watching or, if asked, moving isn't possible. Returns the lesser problems."""
-    del otherwise  # The findings bring their own.
     failed = [f for f in examine(source, tiers) if f.fix]
     needs = ("watching", "moving") if moving else ("watching",)
     if fatal := [f for f in failed if f.needed_for in needs]:

@@ -1,14 +1,14 @@
 """The daemon: start, the loop, reload and stop."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from damond import footprint
-from damond.access import ASK_FOR_FAULTS, choose_sources, findings_of
+from damond.access import choose_sources, findings_of
 from damond.access.watcher import Tick, Watcher
 from damond.api.server import serve
 from damond.audit.files import refuse_other_file
@@ -31,7 +31,7 @@ from damond.kernel.stalls import SwapinDelays
 from damond.memory.bursts import BurstWatcher
 from damond.memory.mover import Mover
 from damond.targets.provider import TargetProvider
-from damond.targets.scanner import TargetProcesses
+from damond.targets.scanner import NO_PROCESSES
 from damond.tiers.disk import ALLOW_REACTION, NO_REACTION
 from damond.tiers.host import HostTiers
 from damond_policy.errors import DamondError
@@ -78,17 +78,19 @@ class Daemon:
         """The targets whose pages the source may not move."""
         if not self._watcher.source.disturbs:
             return set()
-        asked = self._first_config.watch == "faults"
-        return {name for name, target in self._targets.items() if target.must_stay(asked=asked)}
+        return {name for name, target in self._targets.items() if target.must_stay}
 
     def _tick(self, tick: Tick) -> None:
         began_s, memory, services = time.monotonic(), Memory(), self._services
         if failure := services.mover.failure or self._bursts.failure:
             raise failure
         self._catch_up()
-        found = self._watcher.scanner.found
+        found, resting = self._watcher.scanner.found, set[str]()
         for name, target in self._targets.items():
-            if observation := target.observe(tick, found.get(name, TargetProcesses()), memory):
+            processes = found.get(name, NO_PROCESSES)
+            if target.rests(tick, processes):
+                resting.add(name)
+            elif observation := target.observe(tick, processes, memory):
                 plan = target.decide(observation)
                 on_record = target.record(plan)
                 target.act(plan, on_record)
@@ -96,7 +98,7 @@ class Daemon:
             target.restorer.go_on(found.get(name), tick.end_s, target.history.origin_s)
         watches = {name: target.burst_watch() for name, target in self._targets.items()}
         self._bursts.watch({name: watch for name, watch in watches.items() if watch})
-        self._publish(time.monotonic() - began_s)
+        self._publish(time.monotonic() - began_s, resting)
 
     def _catch_up(self) -> None:
         self._services.journal.catch_up()
@@ -107,10 +109,10 @@ class Daemon:
             self._tidied_s = time.monotonic()
             footprint.give_back()
 
-    def _publish(self, tick_s: float = 0.0) -> None:
+    def _publish(self, tick_s: float = 0.0, resting: Container[str] = ()) -> None:
         no_reaction = f"{NO_REACTION}. {ALLOW_REACTION}" if self._bursts.refused else None
         problems = self._config_problem, self._provider.problem, no_reaction
-        self._api.publish(self._targets, self._watcher, tick_s, *problems)
+        self._api.publish(self._targets, self._watcher, tick_s, resting, *problems)
 
     def _start(self, stack: ExitStack) -> None:
         config, targets, models = self._load()
@@ -136,6 +138,7 @@ class Daemon:
             stack.enter_context(closing(self._tiers)),
             stack.enter_context(closing(SwapinDelays())),
             self._watcher.source.sample_s,
+            asked_for_faults=config.watch == "faults",
         )
         self._roster = Roster(self._services)
         self._api = ApiAdapter(self._services, models[config.defaults.model])
@@ -152,7 +155,7 @@ class Daemon:
         if not named:
             return []
         found = findings_of(self._sources), self._tiers.findings(named)
-        return checks.require(*found, moving=moving, otherwise="" if moving else ASK_FOR_FAULTS)
+        return checks.require(*found, moving=moving)
 
     def _stop(self) -> None:
         self._bursts.close()

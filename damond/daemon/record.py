@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from damond.access import ASK_FOR_FAULTS, choose_sources, findings_of
+from damond.access import choose_sources, findings_of
 from damond.access.watcher import Watcher
 from damond.audit.journal import say
 from damond.config.watch import Watch
@@ -93,7 +93,7 @@ def _watched(
         raise InputError("name what to record: --pid, --unit, --cgroup, --process or -- COMMAND")
     sources = choose_sources(watch or config.watch, kdamond, moving=False)
     try:
-        checks.require(findings_of(sources), [], otherwise=ASK_FOR_FAULTS)
+        checks.require(findings_of(sources), [])
     except DamonTakenError as error:
         raise DamondError(f"{error}\nOr record what it sees: damond record --listen") from None
     watcher = stack.enter_context(closing(Watcher(sources, lambda _, reason: say(reason))))

@@ -29,7 +29,8 @@ class Roster:
             kept = old.get(config.name)
             if kept and (kept.config.kind, kept.config.match) == (config.kind, config.match):
                 new[config.name] = old.pop(config.name)
-                kept.reconfigure(config, model(config))
+                if kept.config is not config or kept.engine.model is not model(config):
+                    kept.reconfigure(config, model(config))
             else:
                 new[config.name] = Target(config, model(config), self._services)
         restored = self._leaving - controls.restoring

@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 from msgspec.structs import replace
 
+from damond.access.watcher import Watcher
 from damond.api.status import HEAT_BINS, Cost, Heat, ModelHealth, State, TargetStatus, TierStatus
 from damond.daemon.holds import MISSING_TICKS
 from damond.daemon.target import Target
@@ -41,14 +42,14 @@ def _holds(target: Target, plan: Plan) -> tuple[float, list[str]]:
     return held_bytes, reasons
 
 
-def _state(target: Target, watching: bool) -> tuple[State, str | None]:
+def _state(target: Target, watching: bool, disturbs: bool) -> tuple[State, str | None]:
     """The controls' states are laid over these when the status is asked for."""
     problem, seen = target.found.problem, target.observation
     if not target.found.objects:
         return "waiting", problem or "no process matches"
     if not watching or target.plan is None or seen is None:
         return "waiting", problem or "no memory that can be moved has been found yet"
-    if target.unwatched:
+    if disturbs and target.config.dry_run and not target.services.asked_for_faults:
         return "waiting", 'without DAMON, a dry run sees no accesses unless watch = "faults"'
     held_bytes, reasons = _holds(target, target.plan)
     why = "; ".join(filter(None, [*reasons, problem])) or None
@@ -84,10 +85,11 @@ def _tiers(target: Target, savings: Savings) -> list[TierStatus]:
     ]
 
 
-def describe(target: Target, watching: bool) -> TargetStatus:
-    """A target as of its last tick. `watching` says whether it has cells now."""
+def describe(target: Target, watcher: Watcher) -> TargetStatus:
+    """A target as of its last tick."""
+    watching = target.name in watcher.layout.targets
     config, tracker, found = target.config, target.tracker, target.found
-    state, why = _state(target, watching)
+    state, why = _state(target, watching, watcher.source.disturbs)
     seen, plan = target.observation, target.plan if watching else None
     heat, savings = Heat(), Savings() if config.dry_run else tracker.savings
     far_bytes, tiers = savings.far_bytes + savings.node_bytes, _tiers(target, savings)

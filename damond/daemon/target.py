@@ -47,6 +47,8 @@ class Services:
     tiers: HostTiers
     delays: SwapinDelays
     sample_s: float
+    asked_for_faults: bool
+    """Whether the user has named the source that moves pages, which a dry run then allows."""
 
 
 class Target:
@@ -68,14 +70,12 @@ class Target:
         self.observation: Observation | None = None
         self.plan: Plan | None = None
         self._objects: Mapping[int, MemoryObject] = {}
-        self._fresh = True
-        self.unwatched = False
-        """Whether it is a dry run, and the source would have to move pages."""
+        self._fresh, self._unmeasured_s = True, 0.0
         self.reconfigure(config, model)
 
     def reconfigure(self, config: TargetConfig, model: Model) -> None:
         self.config, self.engine.settings, self.engine.model = config, config.settings, model
-        self.holds.dry_run = config.dry_run
+        self.holds.dry_run, self._may_rest = config.dry_run, False
 
     def retire(self) -> None:
         """It has left the configuration."""
@@ -83,11 +83,12 @@ class Target:
         self.services.recorder.end(self.name)
         self.services.folder.remove_history(self.name)
 
-    def must_stay(self, *, asked: bool) -> bool:
-        """Whether not even the source may move a page. `asked`: the user has named that source."""
-        self.unwatched = self.config.dry_run and not asked
+    @property
+    def must_stay(self) -> bool:
+        """Whether not even the source may move a page."""
         held = self.holds.by_space.keys() >= self.tracker.watched_spaces and self.holds.by_space
-        return bool(self.unwatched or self.holds.paused or held)
+        unasked = self.config.dry_run and not self.services.asked_for_faults
+        return bool(unasked or self.holds.paused or held)
 
     def log_outcomes(self) -> None:
         for outcome in self.tracker.collect():
@@ -100,9 +101,32 @@ class Target:
         if self.plan and (fetched := self.bursts.log(self.plan.time_s)):
             self.tracker.note_burst(fetched, self.plan.time_s)
 
+    def rests(self, tick: Tick, found: TargetProcesses) -> bool:
+        """If the tick shows nothing new and nothing is due, learn from it and measure nothing."""
+        last, counts, origin_s = self.observation, tick.counts.get(self.name), self.history.origin_s
+        if last is None or counts is None or origin_s is None or not found.same_as(self.found):
+            return False
+        seen = Observation(
+            tick.end_s - origin_s,
+            tick.covered_s,
+            tick.watched[self.name].cells,
+            counts,
+            last.feedback,
+            last.own_share,
+            last.tiers,
+        )
+        if not (self._may_rest and self.engine.would_rest(seen)):
+            return False
+        if not (self.config.dry_run or self.tracker.is_still(tick.watched[self.name])):
+            return False
+        self._unmeasured_s += tick.covered_s
+        self.observation, self.found = seen, found
+        self.decide(seen)
+        return True
+
     def observe(self, tick: Tick, found: TargetProcesses, memory: Memory) -> Observation | None:
         """What this tick shows of the target; None if it wasn't seen."""
-        self.found, seen, tracker = found, None, self.tracker
+        self.found, seen, tracker, self._may_rest = found, None, self.tracker, False
         # A dry run shows what would happen if the tiers were there.
         placed = TargetProcesses() if self.config.dry_run else found
         had_node = tracker.ladder.node is not None
@@ -111,6 +135,7 @@ class Target:
         )
         if self.name in tick.counts and found.among(tick.watched[self.name].objects):
             seen = self.observation = self._see(tick, memory)
+            self._may_rest = True
         if not self.config.dry_run:
             tracker.measure_savings(found, memory, just_read=seen is not None)
         return seen
@@ -132,9 +157,8 @@ class Target:
             seen.accesses, tick.end_s, memory, probes, self.config.settings
         )
         nominal_s = self.config.settings.refault_cost_s(1)
-        stall_s = self.stalls.add(
-            feedback.stall_s, tracker.refaulted_bytes, nominal_s, tick.covered_s
-        )
+        elapsed_s, self._unmeasured_s = self._unmeasured_s + tick.covered_s, 0.0
+        stall_s = self.stalls.add(feedback.stall_s, tracker.refaulted_bytes, nominal_s, elapsed_s)
         reasons, watched = tracker.hold_reasons(), tracker.watched_spaces
         self.holds.update({s: why for s, why in reasons.items() if s in watched}, watched)
         resting = self.holds.paused or tracker.disk_busy

@@ -23,6 +23,10 @@ class AccessCorrection(CellArrays):
         self._own_witnessed = np.zeros(count, bool)
         """and whether a real access would show all the same."""
 
+    @property
+    def pending(self) -> bool:
+        return bool(self._own_count.any())
+
     def note_touch(self, index: Ints, began_s: float, ended_s: float, witnessed: Bools) -> None:
         # A sample looks at one page of a cell, so each that we spanned may count one.
         self._own_count[index] += 2 + (ended_s - began_s) // self._sample_s

@@ -65,6 +65,13 @@ class ProcessCounters:
         # PSI counts reclaim too, but a swap-in only of a page that the kernel thought in use.
         return max(delay_s, self._pressure(set(own_cgroups)))
 
+    def stand_still(self) -> bool:
+        """Whether no process has gained or lost a page since the last `read`."""
+        try:
+            return all(process.activity() == old.activity for process, old in self.readings.items())
+        except ProcessLookupError:
+            return False
+
     def _read(self, process: Process, old: CounterReading | None) -> CounterReading:
         process.require_alive()
         activity = process.activity()

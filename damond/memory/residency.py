@@ -79,6 +79,11 @@ class Residency:
         return self._busy > _IDLE
 
     @property
+    def settled(self) -> bool:
+        """Whether no probe is owed, and no touch of ours can still show."""
+        return not (self._pages.suspect.any() or self._correction.pending)
+
+    @property
     def far(self) -> Bools:
         """Whether enough of each cell reads as far to be worth a look."""
         return self._pages.far >= MIN_FAR_SHARE * self._probed

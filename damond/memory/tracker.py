@@ -85,6 +85,7 @@ class MemoryTracker:
         self._read_ahead = deque[Cells](maxlen=MAX_BURSTS)
         self._done = deque[Move | Request]()
         self._swapped_in_bytes, self._kernel_moved = 0, False
+        self._settled = False
 
     @property
     def idle(self) -> bool:
@@ -95,6 +96,18 @@ class MemoryTracker:
     def watched_spaces(self) -> set[int]:
         """Those that have cells."""
         return set(self._objects)
+
+    def is_still(self, watched: Watched) -> bool:
+        """Whether `measure` would find every page where it last did, as far as counters show."""
+        if not (self._settled and watched is self._watched):
+            return False
+        if self._has_shared and swap.SwapTotals.read().in_bytes != self._swapped_in_bytes:
+            return False
+        return self._counters.stand_still()
+
+    @property
+    def _has_shared(self) -> bool:
+        return not all(map(spaces.is_process, self._objects))
 
     def collect(self) -> list[Outcome]:
         """Take in the moves that have ended. Returns the outcomes that are now complete."""
@@ -225,6 +238,7 @@ class MemoryTracker:
         self.to_promote = reading.to_promote[: None if end_s >= self._promote_from_s else 0]
         self.slow_read_bytes += int(reading.slow_read_bytes)
         stall_s += settings.refault_cost_s(reading.slow_read_bytes) * NOMINAL["numa"].dearness
+        self._settled = self.idle and self._residency.settled
         return reading.accesses, Feedback(*shares, stall_s, rooms)
 
     def note_burst(self, fetched: list[Cells], time_s: float) -> None:
@@ -269,7 +283,7 @@ class MemoryTracker:
 
     def _stirred(self) -> bool:
         """Whether pages of shared memory may have come back, for any process."""
-        if all(map(spaces.is_process, self._objects)):
+        if not self._has_shared:
             return False
         old, self._swapped_in_bytes = self._swapped_in_bytes, swap.SwapTotals.read().in_bytes
         readings = self._counters.readings.values() if self._found.families else ()
@@ -351,6 +365,7 @@ class MemoryTracker:
         return [Request(*each, self._hold_reason, self._done, time_s, tier) for each in shares]
 
     def queue(self, move: Move | Request, asked_bytes: int) -> None:
+        self._settled = False
         self._outcomes.begin(move, asked_bytes)
         self._mover.submit(move)
 

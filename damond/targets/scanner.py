@@ -98,6 +98,14 @@ class TargetProcesses:
     def cgroups(self) -> frozenset[Path]:
         return frozenset(each.cgroup for each in self.objects.values())
 
+    def same_as(self, other: TargetProcesses) -> bool:
+        """Whether no process or survey is new."""
+        return self is other or (self.objects, self.own_cgroups, self.problem) == (
+            other.objects,
+            other.own_cgroups,
+            other.problem,
+        )
+
     def owns(self, cgroup: Path) -> bool:
         """Whether the cgroup that accounts for this one's memory holds nothing else."""
         return cgroup in self.own_cgroups and cgroups.charged(cgroup) in self.own_cgroups
@@ -109,6 +117,9 @@ class TargetProcesses:
             for space, old in objects.items()
             if space in self.objects and self.objects[space].process is old.process
         }
+
+
+NO_PROCESSES = TargetProcesses()
 
 
 class ProcessScanner:

@@ -1,6 +1,7 @@
 """The one engine behind the daemon, replay and prediction: an observation in, a plan out."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -66,9 +67,23 @@ class Engine(Stateful):
 
     def step_all(self, observation: Observation) -> list[Plan]:
         """The same, followed by a plan for each of `what_ifs`."""
-        prediction = self.predictor.step(observation, self.model, self.settings.horizon_s)
         planners = (self.planner, self.settings), *self._what_ifs
-        return [planner.step(prediction, settings) for planner, settings in planners]
+        may_rest = not self.predictor.needs_scores(observation)
+        origin = self.predictor.observe(observation)
+        about = observation, origin, self.model, self.settings.horizon_s
+        scores = cache(lambda: self.predictor.predict(*about))
+        return [
+            planner.pass_over(observation, scores, settings)
+            if may_rest and planner.rest.covers(observation)
+            else planner.step(scores(), settings)
+            for planner, settings in planners
+        ]
+
+    def would_rest(self, observation: Observation) -> bool:
+        """Whether `step` would only learn from this tick. It changes nothing."""
+        return not self.predictor.needs_scores(observation) and self.planner.rest.covers(
+            observation
+        )
 
     def state(self) -> dict[str, np.ndarray]:
         """A copy of everything learned so far, with the cells that it is about."""

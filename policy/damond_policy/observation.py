@@ -76,6 +76,17 @@ class Feedback:
         """Per cell: whether more of it is in memory than in swap."""
         return self.near_share > self.far_share
 
+    @cached_property
+    def far_cells(self) -> float:
+        """The sum of the far shares."""
+        return float(self.far_share.sum())
+
+    @cached_property
+    def eventful(self) -> bool:
+        """Whether anything came back or stalled, or room is short."""
+        short = any(room.free_bytes < 0 for room in self.rooms)
+        return bool(short or self.stall_s or self.returned_share.any())
+
 
 @dataclass(frozen=True)
 class Observation:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from damond_policy.arrays import Bools, Floats, Ints
 from damond_policy.cells import Cells
 
@@ -48,6 +50,17 @@ class Choice:
     """Memory that only the stall budget keeps from being paged out,"""
     hold_s: float
     """and how long until the last of it may go."""
+    due_s: float
+    """How long until a prefetch may be due, or a cell has waited long enough to leave."""
+
+    @staticmethod
+    def nothing(cell_count: int) -> Choice:
+        none = np.empty(0, np.int64)
+        return Choice(none, none, none, none, none, np.zeros(cell_count, bool), 0.0, 0.0, 0.0)
+
+    @property
+    def has_moves(self) -> bool:
+        return any(map(len, (self.pageout, self.sink, self.prefetch, self.protect, self.refresh)))
 
 
 @dataclass(frozen=True)

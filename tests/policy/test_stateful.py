@@ -74,4 +74,4 @@ def test_all_that_a_part_remembers_is_declared_under_a_key_of_its_own():
     places = list(taught()._places())
     assert len({key for key, _, _ in places}) == len(places)
     for _, owner, _ in places:
-        assert vars(owner).keys() - {"cells"} == owner._fields.keys()
+        assert vars(owner).keys() - {"cells", "_latest"} == owner._fields.keys()

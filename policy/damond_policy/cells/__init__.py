@@ -45,6 +45,15 @@ class Cells:
     def __len__(self) -> int:
         return len(self.start)
 
+    def same_as(self, other: Cells) -> bool:
+        return self is other or all(
+            map(
+                np.array_equal,
+                (self.start, self.end, self.space),
+                (other.start, other.end, other.space),
+            )
+        )
+
     def take(self, index: Ints | Bools | slice) -> Self:
         """Some of the cells, in their order."""
         return type(self)(self.space[index], self.start[index], self.end[index])

@@ -12,7 +12,7 @@ from damond_policy.observation import MIN_BURST, Feedback
 from damond_policy.plan import Choice
 from damond_policy.predict.history import History
 from damond_policy.predict.predictor import Prediction
-from damond_policy.predict.rhythm import LONG_AGO_S
+from damond_policy.predict.rhythm import LONG_AGO_S, NEVER_S
 from damond_policy.settings import MAX_HORIZON_S, Settings
 from damond_policy.stateful import Stateful, per_cell, saved
 
@@ -115,7 +115,7 @@ class Decider(Stateful):
 
         far_bytes, near_bytes = tier.far_share * size_bytes, tier.near_share * size_bytes
         wanted_bytes = np.where(split.aged, 0, far_bytes)
-        prefetch, hot_far = self._prefetch(tier, wanted_bytes, scores, limits, settings)
+        prefetch, hot_far, due_s = self._prefetch(tier, wanted_bytes, scores, limits, settings)
         if len(split.returning) and len(prefetch) + len(hot_far) == 0:
             room_bytes = min([self.credit_bytes, *(room.free_bytes for room in tier.rooms)])
             prefetch = leading(split.returning, far_bytes, room_bytes)
@@ -163,7 +163,12 @@ class Decider(Stateful):
         # What is likely to be used soon would stay in any case.
         wait_s *= scores.risk < limits.prefetch_threshold / HYSTERESIS
         held = float(near_bytes @ (wait_s > 0)), float(wait_s.max(initial=0))
-        return Choice(np.sort(pageout), sink, np.sort(prefetch), protect, refresh, short, *held)
+        waits_s = np.concatenate(
+            [wait_s, self.held_until_s - now_s, settings.warmup_s - history.watched_s]
+        )
+        due_s = float(waits_s.min(initial=due_s, where=waits_s > 0))
+        moves = np.sort(pageout), sink, np.sort(prefetch), protect, refresh
+        return Choice(*moves, short, *held, due_s)
 
     def _sink(self, tier: Feedback, best: Ints, far_bytes: Floats, prefetch: Ints) -> Ints:
         """The far cells that have turned out to be idle for long enough to go further."""
@@ -197,8 +202,11 @@ class Decider(Stateful):
         scores: Prediction,
         limits: Limits,
         settings: Settings,
-    ) -> tuple[Ints, Ints]:
-        """The far cells that are due, likeliest first, and the hot ones, which will need room."""
+    ) -> tuple[Ints, Ints, float]:
+        """The far cells that are due, likeliest first, and the hot ones, which will need room.
+
+        The last is how long it is until any may be due.
+        """
         history, threshold = scores.history, limits.prefetch_threshold
         far = (tier.far_share > _MIN_FAR_SHARE) & (far_bytes > _MIN_FAR_BYTES)
         most = settings.move_bytes_per_s
@@ -208,7 +216,9 @@ class Decider(Stateful):
         lead_s = _lead_s(scores.return_s[far], fetch_s, spare_s)
         cells = where(far & ((scores.chance > threshold) | (scores.return_s < lead_s)))
         if scores.p_within is None or not len(cells):
-            return cells[:0], cells[:0]
+            return_s = scores.return_s[far]
+            queue_s = spare_s + fetch_s @ (return_s < NEVER_S)
+            return cells[:0], cells[:0], float(return_s.min(initial=NEVER_S) - queue_s)
         hot = scores.chance[cells] >= HOT
         hot_far = cells[hot]
         p_soon = scores.p_within(lead_s, cells)
@@ -221,7 +231,7 @@ class Decider(Stateful):
             cells = cells[~inside | ((far_bytes[cells] * inside).cumsum() <= room.free_bytes)]
         cells = leading(cells, far_bytes, self.credit_bytes)
         self.held_until_s[cells] = history.time_s + lead_s + history.tick_s
-        return cells, hot_far
+        return cells, hot_far, 0.0
 
     def _movable(self, history: History, tier: Feedback, split: Split, settings: Settings) -> Bools:
         now_s = history.time_s

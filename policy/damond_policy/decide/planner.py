@@ -1,5 +1,6 @@
 """From scores to a plan: the half of the engine that holds the budget and knows what is far."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -7,11 +8,12 @@ import numpy as np
 from damond_policy.arrays import Floats
 from damond_policy.decide.ageing import Ageing, Split
 from damond_policy.decide.decider import Decider, Limits, prefetch_threshold
+from damond_policy.decide.rest import Rest
 from damond_policy.decide.save_goal import SaveGoal
 from damond_policy.decide.simulated_tier import SimulatedTier
 from damond_policy.decide.stall_budget import BLAMELESS, LOOSEST, StallBudget
-from damond_policy.observation import Feedback
-from damond_policy.plan import Notice, Plan, Step
+from damond_policy.observation import Feedback, Observation
+from damond_policy.plan import Choice, Notice, Plan, Step
 from damond_policy.predict.predictor import Prediction
 from damond_policy.settings import Settings
 from damond_policy.stateful import Stateful, saved
@@ -30,11 +32,26 @@ class Planner(Stateful):
     save_goal = saved("save_goal", SaveGoal())
     decider = saved("decider", Decider())
     ageing = saved("ageing", Ageing())
+    rest = saved("rest", Rest())
     blind = saved("blind", False)
+    _latest: Plan | None = None
+
+    def pass_over(
+        self, observation: Observation, scores: Callable[[], Prediction], settings: Settings
+    ) -> Plan:
+        """A tick that the rest covers. Its plan has no moves, and the last decision's scores."""
+        self.rest.rested_s += observation.covered_s
+        self.decider.decided_s = observation.time_s
+        if not (self._latest and self._latest.cells is observation.cells):
+            self._latest = self._plan(scores(), Choice.nothing(len(observation.cells)), settings)
+        return replace(self._latest, time_s=observation.time_s, notices=(), step=None)
 
     def step(self, prediction: Prediction, settings: Settings) -> Plan:
         """Decide what to move before the next tick."""
-        observation = prediction.observation
+        observation, rested_s = prediction.observation, self.rest.rested_s
+        if rested_s:
+            observation = replace(observation, covered_s=observation.covered_s + rested_s)
+            prediction = replace(prediction, observation=observation)
         if prediction.origin is not None:
             self.regrid(prediction.origin)
         placed = self.decider.placement.tier
@@ -58,6 +75,22 @@ class Planner(Stateful):
                 )
         choice = self.decider.decide(prediction, tier, limits, split, settings)
         self.simulated_tier.move(choice.pageout, choice.prefetch)
+        step = self._step(prediction, tier, split, settings) if observation.feedback else None
+        moved = choice.has_moves or self.decider.rate_limited or bool(step and step.size_bytes)
+        self.rest.begin(prediction, tier, choice.due_s, moved=moved)
+        notices = tuple(filter(None, (prediction.notice, sight_notice, notice)))
+        self._latest = self._plan(prediction, choice, settings, notices, step)
+        return self._latest
+
+    def _plan(
+        self,
+        prediction: Prediction,
+        choice: Choice,
+        settings: Settings,
+        notices: tuple[Notice, ...] = (),
+        step: Step | None = None,
+    ) -> Plan:
+        observation = prediction.observation
         return Plan(
             **vars(choice),
             time_s=observation.time_s,
@@ -68,8 +101,8 @@ class Planner(Stateful):
             tier=self.decider.placement.tier.copy(),
             tier_names=tuple(each.name for each in observation.tiers),
             by_idle_age=prediction.p_within is None,
-            notices=tuple(filter(None, (prediction.notice, sight_notice, notice))),
-            step=self._step(prediction, tier, split, settings) if observation.feedback else None,
+            notices=notices,
+            step=step,
         )
 
     def _split(self, prediction: Prediction, tier: Feedback, settings: Settings) -> Split:
@@ -132,10 +165,14 @@ class Planner(Stateful):
         used_bytes: Floats = (tier.near_share + tier.far_share) * size_bytes
         far_bytes = float((tier.far_share * size_bytes).sum()) + tier.reclaim.far_bytes
         total_bytes = float(used_bytes.sum()) + tier.reclaim.near_bytes + tier.reclaim.far_bytes
-        goal.update(prediction, used_bytes)
+        goal.update(prediction, used_bytes, rested_s := self.rest.rested_s)
         warm = total_bytes and history.watched_s.max() > warmup_s + elapsed_s
         if warm and np.any(tier.may_page_out) and not self.decider.rate_limited:
-            goal.settle(elapsed_s, share, far_bytes / total_bytes)
+            # What has just come back was far throughout the rest.
+            was_far_bytes = (
+                tier.returned_share @ size_bytes * rested_s / elapsed_s if rested_s else 0
+            )
+            goal.settle(elapsed_s, share, (far_bytes + was_far_bytes) / total_bytes)
         threshold, lasting_bytes = goal.threshold(share), goal.ceiling(share) * total_bytes
         return Limits(
             threshold if share else 0, prefetch_threshold(threshold), lasting_bytes - far_bytes

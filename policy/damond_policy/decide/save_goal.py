@@ -36,17 +36,22 @@ class SaveGoal(Stateful):
         """Whether the goal has been missed by more than a rhythm's ups and downs."""
         return self.debt_s > _SHORT_S
 
-    def update(self, prediction: Prediction, size_bytes: Floats) -> None:
+    def update(self, prediction: Prediction, size_bytes: Floats, rested_s: float) -> None:
         """Note the lowest threshold at which each cell, of `size_bytes` in use, would be far."""
         history, elapsed_s = prediction.history, prediction.observation.covered_s
+        if rested_s:
+            self._count(size_bytes * (rested_s / history.tick_s))
         due = prediction.return_s <= (LEAD_TICKS + 1) * history.tick_s
         back_below = prediction.chance / HYSTERESIS * (due | (prediction.return_s >= NEVER_S))
         self.far_from = np.minimum(np.maximum(self.far_from, back_below), prediction.risk)
         self.far_from[history.active] = 1
-        bins = np.log(np.maximum(self.far_from, _LEAST_RISK)) * _BINS_PER_E + _BINS
         # Risks fall fast while a history is young, so the distribution must forget fast then.
         memory_s = min(1 + history.windows.ticks * history.tick_s / _YOUTH, _RISK_MEMORY_S)
         self.risk_bytes *= math.exp(-elapsed_s / memory_s)
+        self._count(size_bytes)
+
+    def _count(self, size_bytes: Floats) -> None:
+        bins = np.log(np.maximum(self.far_from, _LEAST_RISK)) * _BINS_PER_E + _BINS
         self.risk_bytes += np.bincount(np.minimum(bins, _BINS - 1).astype(int), size_bytes, _BINS)
 
     def settle(self, elapsed_s: float, goal_share: float, far_share: float) -> None:

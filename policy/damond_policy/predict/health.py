@@ -54,9 +54,13 @@ class SelfCheck(Stateful):
         error = float(np.abs(self.miscalibration).sum() / self.counts[0].sum())
         return Health(_auc(self.counts[0]), _auc(self.counts[1]), error, self.by_idle_age)
 
+    def is_due(self, time_s: float, tick_s: float) -> bool:
+        """Whether the held predictions are a horizon old."""
+        return time_s + tick_s / 2 >= self.made_s + self.horizon_s
+
     def update(self, history: History, p_hot: Floats, horizon_s: float) -> Notice | None:
-        """Label the held predictions once they are a horizon old, and then hold these."""
-        if history.time_s + history.tick_s / 2 < self.made_s + self.horizon_s:
+        """Label the held predictions if that is due, and then hold these."""
+        if not self.is_due(history.time_s, history.tick_s):
             return None
         self._label(history)
         self.p_hot, self.idle_s = p_hot.astype(np.float32), history.idle_s.astype(np.float32)

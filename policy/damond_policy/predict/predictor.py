@@ -58,9 +58,24 @@ class Predictor(Stateful):
 
     def step(self, observation: Observation, model: Model, horizon_s: float) -> Prediction:
         """Learn from one tick, and look a horizon ahead."""
+        return self.predict(observation, self.observe(observation), model, horizon_s)
+
+    def needs_scores(self, observation: Observation) -> bool:
+        """Whether this next tick must be scored, whatever is to be decided."""
+        due = self.self_check.is_due(observation.time_s, self.history.tick_s)
+        return due or not observation.cells.same_as(self.history.cells)
+
+    def observe(self, observation: Observation) -> Ints | None:
+        """Learn from one tick. If the layout changed, returns `Cells.origins`."""
         origin = self.history.observe(observation)
         if origin is not None:
             self.self_check.regrid(origin)
+        return origin
+
+    def predict(
+        self, observation: Observation, origin: Ints | None, model: Model, horizon_s: float
+    ) -> Prediction:
+        """Look a horizon ahead from the tick that was just observed."""
         features = Features(self.history)
         rows = features.rows(horizon_s)
         p_hot = model.predict(rows)
