@@ -3,19 +3,22 @@
 import os
 import stat
 from contextlib import suppress
-from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
+from damond.audit import parts
 from damond_policy.errors import InputError
 
-FILE_COUNT = 8
-_LINE_START = b'{"v":'
+_MIN_PARTS = 8
 
 
 def refuse_other_file(path: Path) -> None:
-    """Raise if `path`, or a name that rotation gives it, is something else's and would be lost."""
-    for each in (path, *(Path(f"{path}.{number}") for number in range(1, FILE_COUNT))):
+    """Raise if `path`, or a name that would be read as a part of it, is something else's."""
+    for each in (path, *_old_parts(path)):
         _refuse_other_file(each)
+
+
+def _old_parts(path: Path) -> list[Path]:
+    return [Path(f"{path}.{number}") for number in parts.OLD_NUMBERS]
 
 
 def _refuse_other_file(path: Path) -> None:
@@ -23,28 +26,70 @@ def _refuse_other_file(path: Path) -> None:
         if not stat.S_ISREG(path.lstat().st_mode) and path != Path(os.devnull):
             raise InputError(f"{path} is not a regular file. Name a file for the audit log.")
         with path.open("rb") as file:
-            head = file.read(1 << 16).lstrip(b"\0")  # A power cut can leave zeros.
-        if _LINE_START not in head and not _LINE_START.startswith(head):
-            raise InputError(f"{path} is not an audit log. Remove it, or choose another name.")
+            if not parts.begins_as_log(file):
+                raise InputError(f"{path} is not an audit log. Remove it, or choose another name.")
 
 
 def _private(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW, 0o600)
 
 
+def _size(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return path.lstat().st_size
+    return 0
+
+
+def _keep_newest(newest_first: list[Path], max_bytes: int) -> None:
+    """Delete the parts that don't fit. A file that damond didn't write stays."""
+    total_bytes = 0
+    for part in newest_first:
+        size = _size(part)
+        if total_bytes + size <= max_bytes:
+            total_bytes += size
+        elif parts.is_own(part):
+            total_bytes += size
+            part.unlink(missing_ok=True)
+
+
 class RotatedFiles:
-    """`path` and its older parts `path.1` to `path.7`, within `max_bytes` together."""
+    """`path` and its older, compressed parts, within `max_bytes` together."""
 
     def __init__(self, path: Path, max_bytes: int) -> None:
         self.path = path
-        self._file_bytes = max_bytes // FILE_COUNT
-        self._rotation = RotatingFileHandler(path, backupCount=FILE_COUNT - 1, delay=True)
+        self._max_bytes = max_bytes
+        self._file_bytes = min(max_bytes // _MIN_PARTS, parts.PART_BYTES)
+        self._tidied = False
 
     def write(self, data: bytes) -> None:
         """Append whole lines, rotating between them where a file is full."""
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not self._tidied:  # After a crash, an upgrade or a lower limit.
+            self._tidy(data)
         while data := self._append(data):
-            self._rotation.doRollover()
+            with suppress(FileNotFoundError):  # Any file may be deleted at any time.
+                self.path.rename(parts.next_part(self.path))
+            self._tidy(data)
+
+    def _tidy(self, coming: bytes) -> None:
+        """Make room for one more file, which is first a compressed copy and then the newest."""
+        self._tidied = False
+        older = [part for _, part in parts.numbered(self.path)]
+        room_bytes = max(self._file_bytes, coming.find(b"\n") + 1)
+        _keep_newest([*older, *_old_parts(self.path)], self._max_bytes - room_bytes)
+        self._tidied = True
+        if self.path.exists():
+            return  # It has taken some of that room.
+        # A part that a crash or a full disk left plain is caught up with, one at a time.
+        for part in list(filter(self._is_to_compress, older))[:2]:
+            with suppress(OSError):  # It stays plain.
+                parts.compress(part)
+
+    def _is_to_compress(self, part: Path) -> bool:
+        """A larger file, such as 0.2.0's newest, would hold up the loop."""
+        return (
+            part.suffix != parts.SUFFIX and _size(part) <= self._file_bytes and parts.is_own(part)
+        )
 
     def _append(self, data: bytes) -> bytes:
         """Append the lines that fit, and return the rest."""

@@ -12,14 +12,26 @@ from damond.audit import VERSION
 from damond.audit.files import RotatedFiles
 from damond.encoding import to_json
 
+_LOG_ODDS_PLACES = 2
+
 
 def _render(_logger: object, _method: str, line: Any) -> bytes:
     return to_json(line) + b"\n"
 
 
-def _render_with_time(logger: object, method: str, line: Any) -> bytes:
-    # structlog's TimeStamper would load rich into the daemon.
-    return _render(logger, method, line | {"time": datetime.now(UTC)})
+def _shortened(decision: dict[str, Any]) -> dict[str, Any]:
+    """With log-odds that are rounded and still add up. More digits would fill the log."""
+    effects = {name: _log_odds(each) for name, each in decision["contributions"].items()}
+    bias = _log_odds(decision["bias"])
+    return decision | {
+        "contributions": effects,
+        "bias": bias,
+        "margin": _log_odds(bias + sum(effects.values())),
+    }
+
+
+def _log_odds(value: float) -> float:
+    return round(value, _LOG_ODDS_PLACES) or 0.0  # Never -0.0.
 
 
 class AuditLog:
@@ -29,25 +41,30 @@ class AuditLog:
     """
 
     def __init__(self, write: Callable[[bytes], object], *, clock: bool = False) -> None:
-        self._write = write
+        self._write, self._clock = write, clock
         # Lines are gathered, so that a tick's decisions take one write.
         self._pending: list[bytes] = []
         logger = SimpleNamespace(msg=self._pending.append)
-        self._log = BoundLogger(logger, [_render_with_time if clock else _render], {"v": VERSION})
+        self._log = BoundLogger(logger, [_render], {"v": VERSION})
 
     def decisions(self, target: str, decisions: Iterable[object], *, dry_run: bool = False) -> bool:
         """Log `reasons.Decision`s. False means that they are not on record: don't page out."""
         mark = {"dry_run": True} if dry_run else {}
+        stamp = self._stamp()
         for decision in decisions:
-            self._log.msg(target=target, **mark, **vars(decision))
+            self._log.msg(target=target, **mark, **_shortened(vars(decision)), **stamp)
         return self._flush()
 
     def event(self, event: str, /, **fields: object) -> bool:
         """Log anything else, such as `model`, `config` or `outcome`. `action` is not a field."""
         if "action" in fields:
             raise ValueError("only decisions have an action")
-        self._log.msg(event, **fields)
+        self._log.msg(event, **fields | self._stamp())
         return self._flush()
+
+    def _stamp(self) -> dict[str, Any]:
+        # structlog's TimeStamper would load rich into the daemon.
+        return {"time": datetime.now(UTC)} if self._clock else {}
 
     def _flush(self) -> bool:
         data = b"".join(self._pending)

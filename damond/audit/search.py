@@ -10,11 +10,13 @@ from typing import Annotated, BinaryIO
 
 import msgspec
 
-from damond.audit import VERSION
+from damond.audit import VERSION, parts
 from damond_policy.errors import InputError
 
 BLOCK_BYTES = 1 << 18
 MAX_LINE_BYTES = 4 << 20
+_MTIME_STEP_S = 2.0
+"""The coarsest that a file system keeps a file's time."""
 
 Moment = datetime | float
 """A wall-clock time, or seconds since a target's first snapshot."""
@@ -78,10 +80,13 @@ def _seconds_after(head: Head, moment: Moment) -> float:
 
 def log_files(path: Path) -> list[Path]:
     """The log and its rotated parts, newest first."""
-    prefix = f"{path.name}."
-    endings = (file.name.removeprefix(prefix) for file in path.parent.iterdir())
+    numbered = parts.numbered(path)
+    # While a part is both plain and compressed, only the plain one is sure to be whole.
+    newer = dict(reversed(numbered))
+    prefix, own = f"{path.name}.", {part for _, part in numbered}
+    endings = (e.name.removeprefix(prefix) for e in path.parent.iterdir() if e not in own)
     older = (Path(f"{path}.{n}") for n in sorted({int(e) for e in endings if e.isdecimal()}))
-    return [file for file in (path, *older) if file.exists()]
+    return [file for file in (path, *reversed(newer.values()), *older) if file.exists()]
 
 
 def _lines_backward(file: BinaryIO) -> Iterator[bytes]:
@@ -102,6 +107,8 @@ class Search:
     def __init__(self, path: Path, query: Query) -> None:
         self._path, self._query = path, query
         self.damaged_lines = 0
+        self.skipped_files: list[str] = []
+        """A sentence for each part that couldn't be read."""
 
     def __iter__(self) -> Iterator[bytes]:
         decode, matches = msgspec.json.Decoder(Head).decode, self._query.matches
@@ -124,14 +131,51 @@ class Search:
 
     def _lines(self) -> Iterator[bytes]:
         with ExitStack() as stack:
-            # All are opened first, so that a rotation during the search hides and repeats nothing.
             try:
-                paths = log_files(self._path) or [self._path]
-                files = [stack.enter_context(path.open("rb")) for path in paths]
+                files = self._open(stack)
             except OSError as error:
                 hint = ". Run this as root." if isinstance(error, PermissionError) else ""
                 raise InputError(f"{self._path}: {error.strerror}{hint}") from None
-            for file in {os.fstat(file.fileno()).st_ino: file for file in files}.values():
-                if not file.seekable():
+            for path, file in files.items():
+                if file and not file.seekable():
                     raise InputError(f"{self._path}: give a file: a pipe can't be read backward")
-                yield from filter(None, _lines_backward(file))
+                lines = file if file and not parts.is_compressed(file) else self._unpacked(path)
+                yield from filter(None, _lines_backward(lines) if lines else ())
+
+    def _open(self, stack: ExitStack) -> dict[Path, BinaryIO | None]:
+        """Open the plain files now, so that a rotation during the search hides and repeats nothing.
+
+        Compressed parts keep their names, and are too many to hold open.
+        """
+        while True:
+            paths = log_files(self._path)
+            with ExitStack() as attempt:
+                files: dict[Path, BinaryIO | None] = dict.fromkeys(paths or [self._path])
+                try:
+                    for path in files:
+                        if path == self._path or path.suffix != parts.SUFFIX:
+                            files[path] = attempt.enter_context(path.open("rb"))
+                except FileNotFoundError:
+                    if not paths:
+                        raise
+                    continue
+                if log_files(self._path) == paths:
+                    stack.push(attempt.pop_all())
+                    return files
+
+    def _unpacked(self, path: Path) -> BinaryIO | None:
+        since = self._query.since
+        try:
+            with path.open("rb") as file:
+                # No line is newer than its file.
+                written_s = os.fstat(file.fileno()).st_mtime + _MTIME_STEP_S
+                if isinstance(since, datetime) and written_s < since.timestamp():
+                    return None
+                return parts.unpacked(file)
+        except FileNotFoundError:
+            pass  # It was aged out during the search.
+        except OSError as error:
+            self.skipped_files.append(f"Skipped {path}: {error.strerror}.")
+        except ValueError as error:
+            self.skipped_files.append(f"Skipped {path}: {error}.")
+        return None

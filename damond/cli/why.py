@@ -142,6 +142,8 @@ def command(
             typer.echo(text + "\n")
         else:
             search.damaged_lines += 1
+    for remark in search.skipped_files:
+        typer.echo(printable(remark), err=True)
     if search.damaged_lines:
         typer.echo(f"Damaged lines skipped: {search.damaged_lines}.", err=True)
     if not lines:

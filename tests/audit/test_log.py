@@ -16,7 +16,14 @@ from damond.audit.files import RotatedFiles, refuse_other_file
 from damond.audit.log import AuditLog, LiveAuditLog
 from damond_policy.errors import InputError
 
-DECISION = SimpleNamespace(action="pageout", start=np.int64(4096), features={"a": float("nan")})
+DECISION = SimpleNamespace(
+    action="pageout",
+    start=np.int64(4096),
+    features={"a": float("nan")},
+    margin=-0.87664,
+    bias=-1.00004,
+    contributions={"a": 0.12341, "b": -0.00001},
+)
 
 
 def lines(path):
@@ -44,8 +51,21 @@ def log(tmp_path):
 def test_without_a_clock_a_line_depends_only_on_its_decision():
     out = io.BytesIO()
     AuditLog(out.write).decisions("db", [DECISION])
-    expected = b'{"v":1,"target":"db","action":"pageout","start":4096,"features":{"a":null}}\n'
-    assert out.getvalue() == expected
+    assert out.getvalue() == (
+        b'{"v":1,"target":"db","action":"pageout","start":4096,"features":{"a":null},'
+        b'"margin":-0.88,"bias":-1.0,"contributions":{"a":0.12,"b":0.0}}\n'
+    )
+
+
+@given(st.lists(st.floats(-20, 20), min_size=1, max_size=29))
+def test_rounded_contributions_still_add_up(values):
+    named, out = {str(n): value for n, value in enumerate(values)}, io.BytesIO()
+    decision = SimpleNamespace(contributions=named, bias=0.12345)
+    AuditLog(out.write).decisions("db", [decision])
+    line = json.loads(out.getvalue())
+    assert line["contributions"] == pytest.approx(named, abs=0.00501, rel=0)
+    total = line["bias"] + sum(line["contributions"].values())
+    assert total == pytest.approx(line["margin"], abs=1e-6, rel=0)
 
 
 def test_a_dry_runs_decisions_say_so(log):
