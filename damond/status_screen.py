@@ -12,7 +12,7 @@ from rich.text import Text
 from damond.api.status import HEAT_BINS, Status, TargetStatus
 from damond.status_text import daemon_lines, hit_text, stall_text, state_text
 from damond.text import printable
-from damond.units import format_duration, format_share, format_size
+from damond.units import format_share, format_size
 
 _MAX_PAST_ROWS = 30
 _SHADES = "·░▒▓█"
@@ -80,7 +80,7 @@ class Screen:
         yield Text(printable(title), "bold", no_wrap=True, overflow="ellipsis")
         for status in list(self._past)[-rows:]:
             age_s = round(self._past[-1].uptime_s - status.uptime_s)
-            label = "accessed now" if status is self._past[-1] else f"{format_duration(age_s)} ago"
+            label = "accessed now" if status is self._past[-1] else f"{age_s} s ago"
             for then in status.select(target.name):
                 yield _strip(label, then.heat.accessed, "red")
         yield _strip("predicted hot", target.heat.p_hot, "yellow")

@@ -4,7 +4,8 @@ import time
 
 from damond.api.status import ModelHealth, Status, TargetStatus, TierStatus
 from damond.text import printable
-from damond.units import format_duration, format_share, format_size
+from damond.units import format_share, format_size
+from damond_policy.durations import duration_text
 
 STALE_S = 10
 _SHOWN_PIDS = 5
@@ -19,10 +20,10 @@ def daemon_lines(status: Status) -> list[str]:
     cells = sum(target.cells for target in status.targets)
     lines = [
         f"damond: {'PAUSED' if status.paused else 'running'},"
-        f" pid {status.pid}, up {format_duration(round(status.uptime_s))}",
+        f" pid {status.pid}, up {duration_text(round(status.uptime_s))}",
         f"  own cost  {format_size(cost.rss_bytes)}, {cpu}, {cells} of {status.cell_budget} cells",
         f"  ticks     {status.ticks_total} done, {status.missed_ticks_total} missed;"
-        f" the last took {format_duration(cost.tick_s)}",
+        f" the last took {duration_text(cost.tick_s)}",
     ]
     if status.source:
         lines.append(f"  watching  by {'DAMON' if status.source == 'damon' else status.source}")
@@ -31,7 +32,7 @@ def daemon_lines(status: Status) -> list[str]:
         lines.append(f"  disk      {written} written in the last day, of {cap}")
     problems = [line for problem in status.problems for line in problem.splitlines()]
     if (age_s := time.time() - status.unix_time_s) > STALE_S:
-        problems.append(f"the loop has not finished a tick for {format_duration(age_s)}")
+        problems.append(f"the loop has not finished a tick for {duration_text(round(age_s))}")
     return [*lines, *(f"  PROBLEM   {printable(problem)}" for problem in problems)]
 
 
@@ -70,12 +71,13 @@ def _saved_text(target: TargetStatus) -> str:
 def _tier_text(tier: TierStatus) -> str:
     parts = [
         f"holds {format_size(tier.far_bytes)}",
-        f"a page costs {format_duration(tier.page_cost_s)}",
+        f"a refault stalls for {duration_text(tier.page_cost_s)}",
     ]
     if tier.fetch_bytes_per_s:
         parts.append(f"prefetches {format_size(tier.fetch_bytes_per_s)}/s")
     if tier.least_idle_s >= 1:
-        parts.append(f"takes idles of {format_duration(round(tier.least_idle_s))} or more")
+        least = duration_text(round(tier.least_idle_s))
+        parts.append(f"takes what stays idle for {least} or more")
     return ", ".join(parts) + (f"; takes no more: {tier.why}" if tier.why else "")
 
 

@@ -13,6 +13,8 @@ import typer
 lazy import pytimeparse2
 lazy from pydantic import ByteSize, TypeAdapter
 
+from damond_policy.durations import duration_text
+
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)"
 _MAX_CHARACTERS = 40
 
@@ -72,10 +74,8 @@ def format_size(size_bytes: float) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    """`45s`, `1.5min` or `6us`, to three digits, in a form that `parse_duration` reads."""
-    scales = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3), ("us", 1e-6))
-    unit, scale = next((pair for pair in scales if abs(seconds) >= pair[1]), ("s", 1))
-    return f"{float(f'{seconds / scale:.3g}'):g}{unit}"
+    """`45s` or `1min 30s`, as a setting is written. In a sentence, use `duration_text`."""
+    return duration_text(seconds, gap="")
 
 
 def format_count(count: int, noun: str) -> str:

@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from damond import units
+from damond_policy.durations import duration_text
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None)
 PARSERS = (units.parse_duration, units.parse_size, units.parse_rate, units.parse_share)
@@ -30,6 +31,20 @@ PARSERS = (units.parse_duration, units.parse_size, units.parse_rate, units.parse
 )
 def test_values_are_read_as_people_write_them(parse, text, value):
     assert parse(text) == pytest.approx(value)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"),
+    [
+        (6e-6, "6 us"),
+        (4.5, "4.5 s"),
+        (95, "1 min 35 s"),
+        (3599.8, "1 h"),
+        (93900, "1 d 2 h 5 min"),
+    ],
+)
+def test_a_long_duration_is_told_in_whole_units(seconds, text):
+    assert duration_text(seconds) == text
 
 
 @pytest.mark.parametrize(

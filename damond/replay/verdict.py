@@ -11,7 +11,8 @@ from damond.replay.source import Source
 from damond.replay.tiers import CAVEATS, ZRAM_OR_DISK
 from damond.text import printable
 from damond.tiers import wear
-from damond.units import format_duration, format_share, format_size
+from damond.units import format_share, format_size
+from damond_policy.durations import duration_text
 from damond_policy.replay.account import WARMUP_SHARE
 from damond_policy.settings import Settings
 
@@ -55,7 +56,7 @@ def judge(
     if own.saved_share < _WORTH_SAVING:
         text = "Little of that can be predicted, so the kernel's own reclaim does about as well."
         return Verdict("no_better", text, config)
-    rule = f"an idle age of {format_duration(round(baseline.age_s or 0) or 1)}"
+    rule = f"an idle age of {duration_text(round(baseline.age_s or 0) or 1)}"
     ratio, stalls = figures.refault_ratio, _stalls(own.stall_share, settings)
     matters = _matters(figures)
     if matters and ratio >= _BETTER:
@@ -113,11 +114,13 @@ def in_ram(figures: Figures, residency_known: bool) -> str:
     """The forecast, or why there is none."""
     if not residency_known:
         share = min(figures.untouched_bytes / max(figures.monitored_bytes, 1), 1)
+        unseen = (
+            f" {share:.0%} of the memory was never seen accessed, and may never have been resident."
+        )
         return (
             "There is no forecast of RAM freed: this trace shows neither the service's size nor "
-            f"what was resident. {share:.0%} of the memory was never seen accessed, and may never "
-            "have been resident. `damond record` of the service has both."
-        )
+            "what was resident. `damond record` of the service has both."
+        ) + unseen * (share >= 0.01)
     if not (freed := figures.forecast):
         return "There is no forecast of RAM freed: the recording is too short."
     text = "The live run freed" if freed.basis == "measured" else "damond would free about"
@@ -153,9 +156,9 @@ def ramp_remarks(targets: Iterable[Figures], settings: Settings) -> list[str]:
     if moving_s <= _NOTABLE * largest.scored_s or enough_s <= largest.scored_s / (1 - WARMUP_SHARE):
         return []
     return [
-        f"Paging out {format_size(idle_bytes)} takes {format_duration(moving_s)} at the cap of "
+        f"Paging out {format_size(idle_bytes)} takes {duration_text(moving_s)} at the cap of "
         f"{show('move_bytes_per_s', settings.move_bytes_per_s)}, which the warm-up is too short "
-        f"for, so damond's saving is understated. Record at least {format_duration(enough_s)}."
+        f"for, so damond's saving is understated. Record at least {duration_text(enough_s)}."
     ]
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from damond.replay.result import Figures, Result
 from damond.replay.tiers import COMPRESSED, UNNAMED
 from damond.replay.verdict import mib, percent
-from damond.units import format_count, format_duration, format_share, format_size
+from damond.units import format_count, format_share, format_size
+from damond_policy.durations import duration_text
 from damond_policy.replay.comparison import Outcome
 
 WHERE_SETTINGS_GO = (
@@ -33,7 +34,7 @@ def _size(size_bytes: float) -> str:
 
 
 def _label(name: str, outcome: Outcome) -> str:
-    age = "" if outcome.age_s is None else f" {format_duration(round(outcome.age_s) or 1)}"
+    age = "" if outcome.age_s is None else f" {round(outcome.age_s) or 1:,} s"
     labels = {"idle_age": f"idle age{age}", "damon_reclaim": "DAMON_RECLAIM", "lru": "LRU"}
     return labels.get(name, name)
 
@@ -97,11 +98,11 @@ def about(result: Result) -> str:
         if save is None
         else f"a goal of {format_share(save)} saved"
     )
-    length = f" over {format_duration(result.duration_s)}" * (result.snapshots != 1)
+    length = f" over {duration_text(result.duration_s)}" * (result.snapshots != 1)
     return (
         f"{format_count(result.snapshots, 'snapshot')}{length}, "
         f"of {format_size(result.monitored_bytes)}. Replayed with {goal} and a horizon of "
-        f"{format_duration(result.settings['horizon_s'] or 0)}. "
+        f"{duration_text(result.settings['horizon_s'] or 0)}. "
         "The first quarter is warm-up and isn't scored."
     )
 
@@ -124,7 +125,7 @@ def in_tiers(result: Result) -> str:
 
 def legend(result: Result) -> str:
     costs = [
-        f"{format_duration(cost_s)} a page{f' from {name}' * (name != UNNAMED)}"
+        f"{duration_text(cost_s)} a page{f' from {name}' * (name != UNNAMED)}"
         for name, cost_s in result.page_costs_s.items()
     ]
     peers = " The other policies move memory on to a slower tier by idle age." * (len(costs) > 1)

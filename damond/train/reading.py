@@ -10,7 +10,7 @@ from damond.report.document import Text
 from damond.report.terminal import shown
 from damond.text import printable
 from damond.traces import Trace, open_trace
-from damond.units import format_duration
+from damond_policy.durations import duration_text
 from damond_policy.errors import InputError
 from damond_policy.training.workloads import Sampling, Workload, collect
 
@@ -53,7 +53,7 @@ class Reader:
 
     def opening(self, lead: str, workloads: Sequence[Workload]) -> list[Text]:
         """How every report begins: a sentence that names the workloads, and the remarks."""
-        names = [f"{each.name} ({format_duration(each.duration_s)})" for each in workloads]
+        names = [f"{each.name} ({duration_text(each.duration_s)})" for each in workloads]
         more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
         remarks = (Text(remark, "muted") for remark in self.remarks)
         return [Text(f"{lead} {', '.join(names[:_NAMED])}{more}."), *remarks]

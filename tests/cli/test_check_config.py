@@ -15,7 +15,7 @@ def check(tmp_path):
 
 
 def test_a_valid_file_is_shown_with_the_settings_that_apply(check):
-    assert "db: process db\n  horizon 1.5min, stall_budget 0.1%" in check().stdout
+    assert "db: process db\n  horizon 1min 30s, stall_budget 0.1%" in check().stdout
 
 
 def test_a_damaged_model_fails_the_check(check, tmp_path):

@@ -53,13 +53,22 @@ def test_every_decision_has_exact_contributions_and_a_sentence(steady):
     decisions = [d for plan in steady.plans for d in explain(plan, model())]
     for decision in decisions:
         assert decision.bias + sum(decision.contributions.values()) == decision.margin
-        assert 1 / (1 + np.exp(-decision.margin)) == pytest.approx(decision.p_hot)
+        assert 1 / (1 + np.exp(-decision.margin)) == pytest.approx(decision.p_hot, 1e-3)
         assert decision.start <= decision.cell_start < decision.cell_end <= decision.end
     for action in ("pageout", "prefetch"):
         told = sum(d.end - d.start for d in decisions if d.action == action)
         assert told == MIB * sum(len(getattr(plan, action)) for plan in steady.plans)
     sentence = r"prefetched \d+ MiB: next burst expected in \d s \(period 45 s\)"
     assert any(re.match(sentence, decision.reason) for decision in decisions)
+
+
+def test_a_decisions_short_features_give_the_same_contributions_again(steady):
+    decisions = [d for plan in steady.plans for d in explain(plan, model())]
+    rows = np.array([[*each.features.values()] for each in decisions], np.float32)
+    again = model().contributions(rows)[:, :-1].tolist()
+    assert again == [[*each.contributions.values()] for each in decisions]
+    lengths = [len(str(value)) for each in decisions for value in each.features.values()]
+    assert np.mean(lengths) < 5.5
 
 
 def test_protection_is_told_once_per_idle_spell():

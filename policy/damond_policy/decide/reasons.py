@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from damond_policy.arrays import Ints
+from damond_policy.decide.digits import short_features
+from damond_policy.durations import duration_text
 from damond_policy.plan import Plan, Step
 from damond_policy.predict.features import COLUMN, FEATURES, NAMES
 from damond_policy.predict.model import Model
@@ -14,7 +16,13 @@ _VERBS = {"pageout": "paged out", "sink": "moved", "prefetch": "prefetched", "pr
 _DIRECTIONS = {"pageout": "to", "sink": "on to", "prefetch": "from"}
 _ALIKE = 0.2
 """Adjacent cells share a record while their `p_hot` differs by less than this."""
-_SAY_LITTLE = {"horizon", "next_in_horizons", "period", "rhythm_evidence", "gap_due", "since_burst"}
+_SAY_LITTLE = {
+    *("horizon", "next_in_horizons", "idle_in_horizons", "since_last", "since_burst"),
+    *("period", "rhythm_evidence", "gap_due", "gap_spread", "silence"),
+}
+"""Features that an operator wouldn't take as a sign of use, whatever the model makes of them."""
+_PLAIN_SECONDS_S = 120
+"""Shorter times are easier to compare in seconds."""
 _SOON_S = 5.0
 
 
@@ -53,7 +61,7 @@ def explain(plan: Plan, model: Model) -> list[Decision]:
     cells = plan.cells
     chosen = [run[np.argsort(plan.p_hot[run], kind="stable")[len(run) // 2]] for _, run in runs]
     rows = plan.features[chosen]
-    decisions = []
+    decisions, horizon = [], duration_text(plan.horizon_s)
     for (move, run), cell, row, (*effects, bias) in zip(
         runs, chosen, rows.tolist(), model.contributions(rows).tolist(), strict=True
     ):
@@ -75,14 +83,14 @@ def explain(plan: Plan, model: Model) -> list[Decision]:
                 end=end,
                 cell_start=int(cells.start[cell]),
                 cell_end=int(cells.end[cell]),
-                p_hot=float(p_hot),
+                p_hot=float(f"{p_hot:.4g}"),
                 horizon_s=plan.horizon_s,
-                features=dict(zip(NAMES, row, strict=True)),
+                features=short_features(row, model),
                 margin=bias + sum(effects),
                 bias=bias,
                 contributions=dict(zip(NAMES, effects, strict=True)),
                 reason=f"{what}: {why}; "
-                f"{min(max(p_hot, 0.001), 0.999):.1%} chance of use within {plan.horizon_s:g} s",
+                f"{min(max(p_hot, 0.001), 0.999):.1%} chance of use within {horizon}",
                 tier=tier,
             )
         )
@@ -122,7 +130,7 @@ def _why(action: str, plan: Plan, row: list[float], effects: list[float]) -> str
     if plan.by_idle_age:
         return f"{idle}, and idle age decides while the model does worse"
     until_s = row[COLUMN["until_next"]]
-    timing = _word("until_next", row) if until_s >= 0.5 else "next burst is due"
+    timing = _word("until_next", row) if until_s > 0.5 else "next burst is due"
     timing = f"{timing} ({_word('period', row)})"
     if action == "pageout":
         unhurried = plan.horizon_s < until_s < NEVER_S
@@ -138,8 +146,14 @@ def _strongest_sign_of_use(row: list[float], effects: list[float]) -> str:
     telling = [
         c for c, name in enumerate(NAMES) if name not in _SAY_LITTLE and 0 < row[c] < NEVER_S
     ]
-    return _word(NAMES[max(telling, key=effects.__getitem__, default=COLUMN["since_last"])], row)
+    if not telling:
+        return "the model expects a use"
+    return _word(NAMES[max(telling, key=effects.__getitem__)], row)
 
 
 def _word(name: str, row: list[float]) -> str:
-    return FEATURES[COLUMN[name]].wording.format(row[COLUMN[name]])
+    feature, value = FEATURES[COLUMN[name]], row[COLUMN[name]]
+    if feature.unit != "s":
+        return feature.wording.format(value)
+    short = value < _PLAIN_SECONDS_S
+    return feature.wording.format(f"{value:.0f} s" if short else duration_text(value))
