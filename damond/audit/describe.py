@@ -5,6 +5,7 @@ from datetime import datetime
 import msgspec
 
 from damond import spaces
+from damond.report.model.figures import feature_amount
 from damond.text import printable
 from damond.units import format_size
 
@@ -39,16 +40,19 @@ def _when(line: _Line) -> str:
     return "-" if line.time_s is None else f"+{line.time_s:.1f}s"
 
 
+def _value(name: str, value: float | None) -> str:
+    return "unknown" if value is None else feature_amount(name, value)
+
+
 def _effects(line: _Line, count: int | None) -> list[str]:
     """The largest SHAP contributions, and the rest together, so that they add up."""
     ranked = sorted(line.contributions.items(), key=lambda item: -abs(item[1]))
     rows = []
     for name, effect in ranked[:count]:
-        value = line.features.get(name)
-        rows.append((effect, f"{name} = {'unknown' if value is None else f'{value:.4g}'}"))
+        rows.append((effect, f"{name} = {_value(name, line.features.get(name))}"))
     if rest := ranked[len(rows) :]:
         rows.append((sum(effect for _, effect in rest), f"{len(rest)} other features"))
-    return [f"  {effect:+7.2f}  {text}" for effect, text in rows]
+    return [f"  {effect:+z7.2f}  {text}" for effect, text in rows]
 
 
 def _outcome(line: _Line) -> str:

@@ -12,7 +12,7 @@ from damond_policy.errors import InputError
 lazy from damond.encoding import to_json
 lazy from damond.output import whole_file
 lazy from damond.report import terminal
-lazy from damond.report.document import Heading, as_html, print_blocks
+lazy from damond.report.document import Text, as_html, print_blocks
 lazy from damond.report.model.study import study_blocks, summary_blocks
 lazy from damond.report.page import page_of
 lazy from damond.train.reading import Reader
@@ -72,4 +72,5 @@ def command(
         about = {**reader.as_json(workloads), "model_sha256": loaded.manifest.sha256}
         typer.echo(to_json(about | vars(found)))
     else:
-        print_blocks([*blocks, Heading("In short"), *summary])
+        rest = [*opening, Text(f"The full report is in {html}", "muted")] if html else blocks
+        print_blocks([*summary, *rest])

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import io
+import re
 from collections.abc import Callable
 
 lazy import jinja2
@@ -18,6 +19,8 @@ from damond.text import printable
 BLUE, ORANGE, GREEN, PURPLE, RED = "#0072b2", "#d97a00", "#00875f", "#a8538b", "#d1241f"
 INK, GREY = "#1c2430", "#6b7683"
 
+# Backticks inside a word or a path are a part of someone's name for it.
+_CODE = re.compile(r"(?<![^\s(])`([\w -]+)`(?![^\s.,:;)])")
 _STYLE = {
     "font.size": 10,
     "text.parse_math": False,
@@ -59,6 +62,11 @@ def page_of(command: str) -> OutputKind:
     return OutputKind(f"an earlier page of `{command}`", lambda file: title in file.read(1024))
 
 
+def _prose(text: str) -> Markup:
+    """A sentence, with what a terminal shows in backticks as code. All of it is escaped."""
+    return Markup(_CODE.sub(r"<code>\1</code>", Markup.escape(printable(text))))
+
+
 def render(template: str, title: str, script: str | None = None, **context: object) -> bytes:
     """Fill a template that extends `page.html`. `script` names the one script that may run."""
     loader = jinja2.PackageLoader("damond.report")
@@ -71,9 +79,9 @@ def render(template: str, title: str, script: str | None = None, **context: obje
     )
     pages.filters.update(
         size=units.format_size,
-        duration=units.format_duration,
         share=units.format_share,
         printable=printable,
+        prose=_prose,
     )
     code = loader.get_source(pages, script)[0] if script else ""
     digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()

@@ -13,6 +13,7 @@ from damond.replay.result import Options, Result
 from damond.replay.sample import DecisionSample
 from damond.replay.tiers import UNNAMED
 from damond.report import page, replay_charts, replay_words
+from damond.report.model.figures import feature_amount
 from damond_policy.decide.reasons import Decision
 from damond_policy.predict.features import FEATURES
 from damond_policy.predict.model import Model
@@ -64,7 +65,7 @@ class ReplayPage:
             targets=targets[:MAX_LISTED_TARGETS],
             curve=page.chart(lambda axes: replay_charts.curves(axes, result), 10.5, 4),
             pictures=[self._section(name, image, result) for name, image in images.items()],
-            meanings={each.name: [each.meaning, each.unit] for each in FEATURES},
+            meanings={each.name: each.meaning for each in FEATURES},
         )
 
     def _section(self, target: str, image: Image, result: Result) -> dict[str, object]:
@@ -115,7 +116,7 @@ def _placed(decision: Decision, image: Image) -> dict[str, object]:
     inside = bands.space == decision.space
     low = min(int((before | inside & (bands.end <= decision.start)).sum()), len(bands) - 1)
     high = int((before | inside & (bands.start < decision.end)).sum())
-    effects = decision.contributions
+    effects = decision.contributions.items()
     return {
         "action": decision.action,
         "column": int(image.time_s[:-1].searchsorted(decision.time_s, "right")) - 1,
@@ -125,5 +126,5 @@ def _placed(decision: Decision, image: Image) -> dict[str, object]:
         "reason": decision.reason,
         "bias": round(decision.bias, 3),
         "margin": round(decision.margin, 3),
-        "effects": [[n, f"{decision.features[n]:.4g}", round(e, 3)] for n, e in effects.items()],
+        "effects": [[n, feature_amount(n, decision.features[n]), round(e, 3)] for n, e in effects],
     }

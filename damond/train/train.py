@@ -12,7 +12,7 @@ from damond.encoding import to_json
 from damond.output import whole_file
 from damond.report import terminal
 from damond.report.document import Text, as_html, print_blocks
-from damond.report.model.training import detail_blocks, ending_blocks, finding_text
+from damond.report.model.training import detail_blocks, finding_text, trial_blocks, verdict_blocks
 from damond.report.page import page_of
 from damond.text import printable
 from damond.train.deployed import Deployed, Rival
@@ -60,20 +60,21 @@ def run(request: Request, deployed: Deployed) -> None:
             trained.save(draft)
         opening = reader.opening("Traces:", training.workloads)
         details = [*detail_blocks(known, trained, options.horizon_s)]
-        comparison, verdict = ending_blocks(trained, rivals, out, options.simulator)
-        # A page is read from its top, and a terminal from its last line.
-        page = (
-            as_html("damond train", [*verdict, *opening, *comparison, *details]) if pages else b""
-        )
+        comparison, verdict = verdict_blocks(trained, rivals, out, options.simulator)
+        summary = [*verdict, *opening, *comparison]
+        page = as_html("damond train", [*summary, *details]) if pages else b""
         for file in pages:
             file.write(page)
             file.flush()
     if request.json:
         read = reader.as_json(training.workloads)
         typer.echo(to_json({**read, "validation": known, **_model_as_json(trained, rivals, out)}))
+    elif out:
+        trial = trial_blocks(known.trial) if known.trial else ()
+        report = Text(f"The full report is in {out / REPORT_FILE}", "muted")
+        print_blocks([*summary, *trial, report])
     else:
-        print_blocks([*opening, *details, *comparison, *verdict])
-        print_blocks([Text(f"The report is in {out / REPORT_FILE}", "muted")] if out else [])
+        print_blocks([*summary, *details])  # They are all that such a run is for.
 
 
 def _model_as_json(

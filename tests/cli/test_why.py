@@ -86,6 +86,12 @@ def test_a_decision_is_shown_with_its_reason_and_effects_that_add_up(log):
     assert "+0.25  2 other features" in text
 
 
+def test_a_feature_that_stands_for_nothing_expected_is_not_shown_as_a_number(log):
+    features = {"gap_due": -1e6, "since_last": 86400.0}
+    log.write_text(decision(3, features=features, contributions=dict.fromkeys(features, 1.0)))
+    assert "gap_due = none\n    +1.00  since_last = 86,400 s\n" in why(log).stdout
+
+
 def test_events_are_shown_only_when_asked_for(log):
     log.write_text('{"v":1,"event":"pause","reason":"asked \\u001b[2J"}\n')
     assert "pause" not in why(log).stdout

@@ -159,7 +159,7 @@ def test_each_target_has_its_own_engine_and_figures(damond, record):
         (0.5, 0, 1000, "helps", "no refaults"),
         (0.5, 950, 1000, "no_better", "foreseen"),
         (0.5, 1, 5, "no_better", "almost nothing comes back"),
-        (0.5, 2000, 1000, "worse", "would not help: an idle age of 40s"),
+        (0.5, 2000, 1000, "worse", "would not help: an idle age of 40 s"),
         (0.01, 0, 1000, "nothing_to_save", "would not help"),
     ],
 )
@@ -229,6 +229,7 @@ def test_the_demo_compares_and_explains_within_80_columns(damond):
 def test_a_target_without_cells_is_replayed_drawn_and_predicted(damond, record, tmp_path):
     path = record({"empty": np.zeros((5, 0))})
     assert "can't tell" in damond("replay", path, "--html", tmp_path / "page.html").stdout
+    assert "one with <code>damond record</code>, or" in (tmp_path / "page.html").read_text()
     damond("predict", path, "--out", tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text() == "time_s,start,end,p_hot\n"
 

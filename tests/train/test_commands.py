@@ -81,7 +81,8 @@ def test_a_model_that_learns_what_the_embedded_one_misses_is_recommended(tmp_pat
     Model.load().save(folder)
     quick = "--no-simulator", "--max-rows=16000", "--features=since_last,mean_100,horizon"
     text = damond("train", past, "--test", future, "--out", folder, "--replace", "--tune=1", *quick)
-    assert "Use the new model" in text
+    assert text.startswith("Use the new model")
+    assert len(text.splitlines()) < 40
     assert Model.load(folder).names == ("mean_100", "since_last", "horizon")
 
     # Once it is deployed, the same model again is no gain.
@@ -91,7 +92,8 @@ def test_a_model_that_learns_what_the_embedded_one_misses_is_recommended(tmp_pat
     again = "--out", tmp_path / "again", "--config", config
     text = " ".join(damond("train", past, "--test", future, *again, "--tune=1", *quick).split())
     assert Model.load(folder).manifest.sha256[:12] in text
-    assert "as in the configuration. Keep the deployed model" in text
+    assert text.startswith("Keep the deployed model")
+    assert "as in the configuration." in text
 
 
 def test_the_page_is_private_self_contained_and_escaped(trained):
@@ -100,6 +102,7 @@ def test_the_page_is_private_self_contained_and_escaped(trained):
     assert path.stat().st_mode & 0o077 == 0
     assert "Keep the embedded model" in page
     assert "<script>" not in page
+    assert "`" not in page
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
 
 
@@ -134,7 +137,7 @@ def test_explain_says_in_words_when_training_is_worth_a_try(tmp_path, monkeypatc
     text = damond("explain", echoes(tmp_path / "t", 1, 260), "--max-rows=4000")
     curves = re.findall(r"^ +p_hot( +x?\d\.\d\d\b.*)$", text, re.MULTILINE)
     assert [len(each.split()) > 1 for each in curves] == [True] * 10
-    assert " ".join(text.split()).endswith("Try `damond train`.")
+    assert "Try `damond train`." in " ".join(text.split()[:80])
 
 
 def test_a_narrow_terminal_never_breaks_an_address(trace, monkeypatch):

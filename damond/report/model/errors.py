@@ -37,9 +37,9 @@ def error_blocks(found: Blame | None, compared: str) -> Iterator[ReportBlock]:
 
 def _guilty(found: Blame) -> Iterator[ReportBlock]:
     if not (guilty := found.guilty):
-        yield Text("No slice is guilty: none loses more than its share to the reference.")
+        yield Text("No slice stands out: none loses more than its share to the reference.")
         return
-    yield Heading(f"The guilty slice, by {guilty.by}: {guilty.name}", 3)
+    yield Heading(f"Where it fails most, by {guilty.by}: {guilty.name}", 3)
     yield Text(
         f"It has {guilty.model.rows / found.whole.model.rows:.0%} of the rows and an excess loss "
         f"of {guilty.excess_loss:+.3f}, against {found.whole.excess_loss:+z.3f} overall. These "

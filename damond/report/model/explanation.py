@@ -7,7 +7,13 @@ import numpy as np
 lazy from matplotlib.axes import Axes
 
 from damond.report.document import Chart, Charts, Heading, ReportBlock, Table, Text
-from damond.report.model.figures import address_range, feature_value, number, numbered
+from damond.report.model.figures import (
+    address_range,
+    feature_amount,
+    feature_value,
+    number,
+    numbered,
+)
 from damond.report.page import BLUE, GREY, RED
 from damond_policy.predict.analysis.dependence import MOSTLY, Dependence
 from damond_policy.predict.features import COLUMN, FEATURES
@@ -57,7 +63,7 @@ def _links(curve: Dependence) -> str:
 
 
 def _caption(curve: Dependence) -> str:
-    meaning = FEATURES[COLUMN[curve.feature]].meaning.replace("`", "")
+    meaning = FEATURES[COLUMN[curve.feature]].meaning
     return f"{curve.feature}: {meaning} {_links(curve)} Grey lines are single rows."
 
 
@@ -93,16 +99,16 @@ def prediction_blocks(one: OnePrediction) -> Iterator[ReportBlock]:
     yield Heading("One prediction")
     yield Text(f"{one.workload}, {address_range(one.start, one.end)}, at {one.time_s:.1f} s.")
     effects = [
-        [e.feature, feature_value(e.feature, e.value), e.unit, *_effect(e.points, e.log_odds)]
+        [e.feature, feature_amount(e.feature, e.value), *_effect(e.points, e.log_odds)]
         for e in parts.effects
     ]
     yield Table(
-        ["", "Value", "Unit", "Probability points", "Log-odds"],
+        ["", "Value", "Probability points", "Log-odds"],
         [
-            ["Average prediction", "", "", f"{100 * parts.average:.1f}", f"{parts.bias:.3f}"],
+            ["Average prediction", "", f"{100 * parts.average:.1f}", f"{parts.bias:.3f}"],
             *effects,
-            ["All other features", "", "", *_effect(parts.rest_points, parts.rest_log_odds)],
-            ["p_hot", "", "", f"{100 * parts.p_hot:.1f}", f"{parts.margin:.3f}"],
+            ["All other features", "", *_effect(parts.rest_points, parts.rest_log_odds)],
+            ["p_hot", "", f"{100 * parts.p_hot:.1f}", f"{parts.margin:.3f}"],
         ],
     )
     yield Text(

@@ -24,7 +24,7 @@ def summary_blocks(found: Study) -> Iterator[ReportBlock]:
     # A feature that shifts every row alike has a large SHAP value, and decides nothing.
     most = max(found.explanation.importance, key=lambda each: each.permutation or 0)
     first = FEATURES[COLUMN[most.feature]]
-    yield Text(f"It relies most on {first.name}: {first.meaning.replace('`', '')}")
+    yield Text(f"It relies most on {first.name}: {first.meaning}")
     if not found.errors:
         return
     if found.errors.whole.excess_loss > _WORTH_TRAINING:

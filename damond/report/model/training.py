@@ -9,7 +9,8 @@ from damond.report.model.errors import error_blocks
 from damond.report.model.explanation import dependence_blocks, importance_blocks
 from damond.report.model.figures import number, numbered
 from damond.train.deployed import Rival
-from damond.units import format_duration, format_size
+from damond.units import format_size
+from damond_policy.durations import duration_text
 from damond_policy.training.leaks import MIN_ROWS, Finding, Leaks
 from damond_policy.training.pipeline import Trained, Unseen, Validation
 from damond_policy.training.validation import Trial, Tuning
@@ -41,7 +42,7 @@ def detail_blocks(
     if known.tuning:
         yield _tuning(known.tuning)
     if known.trial:
-        yield from _trial(known.trial)
+        yield from trial_blocks(known.trial)
     yield from _unseen(known.unseen)
     yield from diagnostics_blocks(known.diagnostics, "out-of-fold predictions")
     if known.errors:
@@ -52,7 +53,7 @@ def detail_blocks(
         yield from dependence_blocks(trained.explanation.dependence)
 
 
-def ending_blocks(
+def verdict_blocks(
     trained: Trained | None, rivals: Sequence[Rival], folder: Path | None, simulator: bool
 ) -> tuple[list[ReportBlock], list[ReportBlock]]:
     """The comparison with the deployed model, and the verdict."""
@@ -61,8 +62,8 @@ def ending_blocks(
     verdict, old = trained.verdict, "deployed" if any(r.folder for r in rivals) else "embedded"
     if any(rival.folder and rival.named_by == "--against" for rival in rivals):
         old = "other"
-    ending = [*_rivals(rivals), *_verdict(verdict, old, folder.resolve(), simulator)]
-    return [*_comparison(verdict, old)], ending
+    advice = [*_verdict(verdict, old, folder.resolve(), simulator), *_rivals(rivals)]
+    return [*_comparison(verdict, old)], advice
 
 
 def _rivals(rivals: Sequence[Rival]) -> Iterator[Text]:
@@ -128,7 +129,7 @@ def _unseen(unseen: list[Unseen]) -> Iterator[ReportBlock]:
     )
 
 
-def _trial(trial: Trial) -> Iterator[ReportBlock]:
+def trial_blocks(trial: Trial) -> Iterator[ReportBlock]:
     changes = [f"-{name}" for name in trial.dropped] + [f"+{name}" for name in trial.added]
     yield Heading(f"Change of features: {', '.join(changes) or 'none'}", 3)
     rows = [
@@ -156,7 +157,7 @@ def _comparison(verdict: Verdict, old: str) -> Iterator[ReportBlock]:
     yield Table.of(
         verdict.replays,
         ("Replay", lambda each: each.workload),
-        ("Scored", lambda each: format_duration(each.scored_s)),
+        ("Scored", lambda each: duration_text(each.scored_s)),
         ("Saved", lambda each: _shares(each.new.saved_share, each.embedded.saved_share)),
         ("Refaults: new", lambda each: format_size(each.new.refault_bytes)),
         (old.title(), lambda each: format_size(each.embedded.refault_bytes)),

@@ -20,8 +20,7 @@ function fillEffects(body, decision) {
   body.replaceChildren();
   add("average cell", "", "", decision.bias, false);
   for (const [name, value, effect] of decision.effects) {
-    const [meaning, unit] = meanings[name];
-    add(name, meaning.replaceAll("`", ""), `${value} ${unit}`, effect, true);
+    add(name, meanings[name].replaceAll("`", ""), value, effect, true);
   }
   add("all other features", "", "", rest, true);
   add("this cell", "", "", decision.margin, false);

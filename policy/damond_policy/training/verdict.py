@@ -169,14 +169,18 @@ def _error_of_gain(
 def _auc_check(gain: float | None, error: float | None) -> Check:
     if gain is None or error is None:
         return Check(False, "The test period has too few hot or cold rows to compare AUCs.")
-    text = f"Its AUC differs by {gain:+.4f}, and must gain over {2 * error:.4f} to rule out chance."
+    text = f"Its AUC is {_auc_change(gain)}. A gain of up to {2 * error:.4f} may be chance."
     return Check(gain > 2 * error, text)
 
 
 def _horizon_checks(scores: Scores) -> Iterator[Check]:
     if (gain := difference(scores.new.auc, scores.embedded.auc)) is not None:
-        text = f"At other horizons its AUC differs by {gain:+.4f}; it may lose {MAX_AUC_LOSS}."
+        text = f"At other horizons its AUC is {_auc_change(gain)}. It may lose {MAX_AUC_LOSS}."
         yield Check(gain >= -MAX_AUC_LOSS, text)
+
+
+def _auc_change(gain: float) -> str:
+    return f"{abs(gain):.4f} {'higher' if gain > 0 else 'lower'}" if round(gain, 4) else "the same"
 
 
 def _change(new: int, old: int) -> str:
@@ -199,14 +203,14 @@ def _replay_checks(replays: Sequence[Replay]) -> Iterator[Check]:
         return
     new = sum(each.new.refault_bytes for each in replays)
     old = sum(each.embedded.refault_bytes for each in replays)
-    text = f"It refaults {_change(new, old)}, and must refault {MIN_CUT:.0%} less."
+    text = f"It refaults {_change(new, old)}. It needs at least {MIN_CUT:.0%} less."
     passed = new < old and new <= (1 - MIN_CUT) * old
     if passed and old - new < MIN_CELLS * min(each.cell_bytes for each in replays):
         text, passed = f"It avoids fewer than {MIN_CELLS} refaults, which may be luck.", False
     yield Check(passed, text)
     new = sum(each.new.pageout_bytes for each in replays)
     old = sum(each.embedded.pageout_bytes for each in replays)
-    text = f"It pages out {_change(new, old)}, and may page out {MAX_MORE_PAGEOUT:.0%} more."
+    text = f"It pages out {_change(new, old)}. Up to {MAX_MORE_PAGEOUT:.0%} more is allowed."
     yield Check(new <= (1 + MAX_MORE_PAGEOUT) * old, text)
     worse = ", ".join(each.workload for each in replays if _is_worse(each))
     text = f"It saves less or clearly refaults more on {worse}."
