@@ -161,8 +161,8 @@ class Kdamond:
 
     def sleeps(self) -> float:
         """How often the kdamond has slept: at least once for each sample. NaN if unknown."""
-        status = files.counters((files.setting(f"/proc/{self.pid}/status") or "").encode())
-        return status.get("voluntary_ctxt_switches", math.nan)
+        status = files.setting(f"/proc/{self.pid}/status")
+        return files.counter(status.encode(), b"voluntary_ctxt_switches:") if status else math.nan
 
     def await_report(self) -> bool:
         """Block until the current aggregation ends. Returns False if the kdamond has stopped."""
@@ -177,7 +177,9 @@ class Kdamond:
     def read_report(self) -> list[Floats] | None:
         """For each process, each range's count. None if the report is missing or incomplete."""
         try:
-            start, count = _read_regions(self._context / "schemes/0/tried_regions")
+            start, count = _read_regions(
+                self._context / "schemes/0/tried_regions", self._marker.address
+            )
         except OSError:  # Someone else asked for a report, which removed this one.
             return None
         ends = np.flatnonzero(start == self._marker.address)
@@ -185,13 +187,14 @@ class Kdamond:
             return None
         report: list[Floats] = []
         for (_, spans), first, stop in zip(self._layout, np.r_[0, ends + 1], ends, strict=False):
+            report.append(counts := np.zeros(len(spans), np.float32))
+            if first == stop:
+                continue
             index = np.searchsorted(spans[:, 1], start[first:stop], side="right")
             if (index == len(spans)).any() or (spans[index, 0] > start[first:stop]).any():
                 return None
-            counts = np.zeros(len(spans), np.float32)
             # Newer kernels split a region that is over a third of all that is watched.
             np.maximum.at(counts, index, count[first:stop])
-            report.append(counts)
         return [report[slot] for slot in self._slots.values()]
 
 
@@ -207,13 +210,16 @@ def _exists(pid: int) -> bool:
     return Path(f"/proc/{pid}").exists()
 
 
-def _read_regions(path: Path) -> tuple[Ints, Ints]:
+def _read_regions(path: Path, marker: int) -> tuple[Ints, Ints]:
     folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         # The folders' numbers may have gaps.
         names = sorted(filter(str.isdigit, os.listdir(folder)), key=int)  # noqa: PTH208
         start = [int(files.read(f"{name}/start", folder)) for name in names]
-        count = [int(files.read(f"{name}/nr_accesses", folder)) for name in names]
+        count = [
+            0 if at == marker else int(files.read(f"{name}/nr_accesses", folder))
+            for name, at in zip(names, start, strict=True)
+        ]
     finally:
         os.close(folder)
     return np.array(start, np.int64), np.array(count, np.int64)

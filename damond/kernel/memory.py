@@ -19,9 +19,12 @@ class Memory:
     """The host's and the cgroups' memory at one moment. Each file is read at most once."""
 
     def __init__(self) -> None:
-        self.host = files.counters(files.read("/proc/meminfo"))
         self._headroom: dict[Path, tuple[float, float] | None] = {}
         self._numbers: dict[tuple[Path, str], float] = {}
+
+    @cached_property
+    def host(self) -> dict[str, int]:
+        return files.counters(files.read("/proc/meminfo"))
 
     @cached_property
     def areas(self) -> list[swap.Area]:

@@ -13,6 +13,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,7 +65,7 @@ def store(path: Path, value: object) -> None:
     _patiently(lambda: files.write(path, value), path)
 
 
-def load(path: Path) -> str | None:
+def load(path: str | Path) -> str | None:
     """A DAMON file's value, or None if its folder has been removed."""
     try:
         return _patiently(lambda: files.read(path), path).decode().strip()
@@ -84,16 +85,16 @@ class Claim(pydantic.BaseModel):
     borrowed: int | None
     """The number of an empty kdamond that someone else made for us; None if we made it."""
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         return KDAMONDS / str(self.borrowed or 0)
 
     def holds(self) -> bool:
         """Whether the kdamond is still the one that this claim set up."""
-        return load(self.folder / _TOKEN_FILE) == str(self.token)
+        return load(f"{self.folder}/{_TOKEN_FILE}") == str(self.token)
 
     def running(self) -> bool:
-        return load(self.folder / "state") == "on"
+        return load(f"{self.folder}/state") == "on"
 
     def covers(self) -> bool:
         """Whether it holds, or its owner was killed before it could write the token."""

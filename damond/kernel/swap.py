@@ -135,7 +135,12 @@ def unencrypted_areas() -> list[str]:
 
 def takes_whole_huge_pages() -> bool:
     """Whether reclaim may swap a huge page without splitting it: only to a device, not a disc."""
-    devices = [_device(one.path, is_file=False).resolve() for one in areas() if not one.is_file]
+    return _any_solid_state(tuple(one.path for one in areas() if not one.is_file))
+
+
+@lru_cache(maxsize=1)
+def _any_solid_state(paths: tuple[str, ...]) -> bool:
+    devices = [_device(path, is_file=False).resolve() for path in paths]
     # A partition's queue is its disk's.
     queues = [folder / "queue/rotational" for one in devices for folder in (one, one.parent)]
     return "0" in map(files.setting, queues)

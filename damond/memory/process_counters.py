@@ -12,6 +12,8 @@ from damond.kernel.stalls import SwapinDelays, Waits
 # A child that took less CPU than this has read no memory to speak of.
 MIN_CHILD_CPU_S = 0.02
 STALL_MEMORY_S = 60.0
+# This much may bring a process near to a limit.
+_GROWTH_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,14 @@ class ProcessCounters:
         # PSI counts reclaim too, but a swap-in only of a page that the kernel thought in use.
         return max(delay_s, self._pressure(set(own_cgroups)))
 
-    def stand_still(self) -> bool:
-        """Whether no process has gained or lost a page since the last `read`."""
+    def stand_still(self, *, witnessed: bool) -> bool:
+        """Whether, since the last `read`, no page has left or come back and no child has run.
+
+        If it is `witnessed`, any minor fault may have been a page's return.
+        """
         try:
-            return all(process.activity() == old.activity for process, old in self.readings.items())
+            pairs = ((old, self._read(process, old)) for process, old in self.readings.items())
+            return not any(new.faulted and (witnessed or _stirs(old, new)) for old, new in pairs)
         except ProcessLookupError:
             return False
 
@@ -104,6 +110,11 @@ class ProcessCounters:
         topmost = cgroups.topmost(groups)
         old, self._pressure_s = self._pressure_s, {c: cgroups.stalled_s(c) for c in topmost}
         return sum(max(0.0, total - old.get(c, total)) for c, total in self._pressure_s.items())
+
+
+def _stirs(old: CounterReading, new: CounterReading) -> bool:
+    grew = new.usage.resident_bytes - old.usage.resident_bytes > _GROWTH_BYTES
+    return grew or new.swapped_in or new.swap_grew or new.forked or new.child_ended
 
 
 def _stall_s(old: CounterReading, new: CounterReading, disk_fault_s: float) -> float:

@@ -84,6 +84,10 @@ class Residency:
         return not (self._pages.suspect.any() or self._correction.pending)
 
     @property
+    def witnessed(self) -> bool:
+        return bool(self._pages.witness.any())
+
+    @property
     def far(self) -> Bools:
         """Whether enough of each cell reads as far to be worth a look."""
         return self._pages.far >= MIN_FAR_SHARE * self._probed

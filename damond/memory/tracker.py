@@ -85,7 +85,7 @@ class MemoryTracker:
         self._read_ahead = deque[Cells](maxlen=MAX_BURSTS)
         self._done = deque[Move | Request]()
         self._swapped_in_bytes, self._kernel_moved = 0, False
-        self._settled = False
+        self._settled = self._witnessed = False
 
     @property
     def idle(self) -> bool:
@@ -103,7 +103,7 @@ class MemoryTracker:
             return False
         if self._has_shared and swap.SwapTotals.read().in_bytes != self._swapped_in_bytes:
             return False
-        return self._counters.stand_still()
+        return self._counters.stand_still(witnessed=self._witnessed)
 
     @property
     def _has_shared(self) -> bool:
@@ -239,6 +239,7 @@ class MemoryTracker:
         self.slow_read_bytes += int(reading.slow_read_bytes)
         stall_s += settings.refault_cost_s(reading.slow_read_bytes) * NOMINAL["numa"].dearness
         self._settled = self.idle and self._residency.settled
+        self._witnessed = self._residency.witnessed or bool(self._found.families)
         return reading.accesses, Feedback(*shares, stall_s, rooms)
 
     def note_burst(self, fetched: list[Cells], time_s: float) -> None:

@@ -1,7 +1,6 @@
 """The one engine behind the daemon, replay and prediction: an observation in, a plan out."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from damond_policy.plan import Plan
 from damond_policy.predict.health import Health
 from damond_policy.predict.history import History
 from damond_policy.predict.model import Model
-from damond_policy.predict.predictor import Predictor
+from damond_policy.predict.predictor import Prediction, Predictor
 from damond_policy.settings import Settings
 from damond_policy.stateful import Stateful, saved
 
@@ -70,10 +69,16 @@ class Engine(Stateful):
         planners = (self.planner, self.settings), *self._what_ifs
         may_rest = not self.predictor.needs_scores(observation)
         origin = self.predictor.observe(observation)
-        about = observation, origin, self.model, self.settings.horizon_s
-        scores = cache(lambda: self.predictor.predict(*about))
+        made: list[Prediction] = []
+
+        def scores() -> Prediction:
+            if not made:
+                horizon_s = self.settings.horizon_s
+                made.append(self.predictor.predict(observation, origin, self.model, horizon_s))
+            return made[0]
+
         return [
-            planner.pass_over(observation, scores, settings)
+            planner.pass_over(observation, self.history, scores, settings)
             if may_rest and planner.rest.covers(observation)
             else planner.step(scores(), settings)
             for planner, settings in planners

@@ -176,12 +176,17 @@ class Ageing(Stateful):
         self.surplus_bytes = 0.0
         return chosen
 
+    def note_samples(self, history: History) -> None:
+        """Count the samples that hit cells while their groups were quiet."""
+        if np.count_nonzero(history.accesses):
+            lately = history.cells.around(history.idle_s <= history.tick_s * 1.5, GROUP_REACH)
+            self.sampled += history.accesses * (lately < GROUP_QUORUM)
+
     def _sampled_price(self, history: History, elapsed_s: float) -> Floats:
-        """What a trial would show, from samples that hit cells while their groups were quiet."""
+        """What a trial would show, from the lone samples."""
         cells = history.cells
-        alone = cells.around(history.idle_s <= history.tick_s * 1.5, GROUP_REACH) < GROUP_QUORUM
         self.sampled *= math.exp(-elapsed_s / MEMORY_S)
-        self.sampled += history.accesses * alone
+        self.note_samples(history)
         # Samples are rare, so each cell is judged by its neighbourhood.
         hit = (self.sampled > MIN_BURST) & _quiet(history)
         watched_s = cells.around(history.fading_time_s + 1, _REACH)

@@ -14,6 +14,7 @@ from damond_policy.decide.simulated_tier import SimulatedTier
 from damond_policy.decide.stall_budget import BLAMELESS, LOOSEST, StallBudget
 from damond_policy.observation import Feedback, Observation
 from damond_policy.plan import Choice, Notice, Plan, Step
+from damond_policy.predict.history import History
 from damond_policy.predict.predictor import Prediction
 from damond_policy.settings import Settings
 from damond_policy.stateful import Stateful, saved
@@ -37,11 +38,17 @@ class Planner(Stateful):
     _latest: Plan | None = None
 
     def pass_over(
-        self, observation: Observation, scores: Callable[[], Prediction], settings: Settings
+        self,
+        observation: Observation,
+        history: History,
+        scores: Callable[[], Prediction],
+        settings: Settings,
     ) -> Plan:
         """A tick that the rest covers. Its plan has no moves, and the last decision's scores."""
         self.rest.rested_s += observation.covered_s
         self.decider.decided_s = observation.time_s
+        if observation.feedback:
+            self.ageing.note_samples(history)
         if not (self._latest and self._latest.cells is observation.cells):
             self._latest = self._plan(scores(), Choice.nothing(len(observation.cells)), settings)
         return replace(self._latest, time_s=observation.time_s, notices=(), step=None)
@@ -76,8 +83,9 @@ class Planner(Stateful):
         choice = self.decider.decide(prediction, tier, limits, split, settings)
         self.simulated_tier.move(choice.pageout, choice.prefetch)
         step = self._step(prediction, tier, split, settings) if observation.feedback else None
-        moved = choice.has_moves or self.decider.rate_limited or bool(step and step.size_bytes)
-        self.rest.begin(prediction, tier, choice.due_s, moved=moved)
+        busy = self.decider.rate_limited or bool(step and step.size_bytes)
+        held = self.decider.protected | (self.stall_budget.owed_s > 0)
+        self.rest.begin(prediction, tier, choice, held, busy=busy)
         notices = tuple(filter(None, (prediction.notice, sight_notice, notice)))
         self._latest = self._plan(prediction, choice, settings, notices, step)
         return self._latest

@@ -44,7 +44,7 @@ class SaveGoal(Stateful):
         due = prediction.return_s <= (LEAD_TICKS + 1) * history.tick_s
         back_below = prediction.chance / HYSTERESIS * (due | (prediction.return_s >= NEVER_S))
         self.far_from = np.minimum(np.maximum(self.far_from, back_below), prediction.risk)
-        self.far_from[history.active] = 1
+        self.far_from[history.last_active_s[0] >= history.time_s - rested_s] = 1
         # Risks fall fast while a history is young, so the distribution must forget fast then.
         memory_s = min(1 + history.windows.ticks * history.tick_s / _YOUTH, _RISK_MEMORY_S)
         self.risk_bytes *= math.exp(-elapsed_s / memory_s)

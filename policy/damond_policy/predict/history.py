@@ -68,7 +68,8 @@ class History(Stateful):
         origin = self._follow(observation.cells)
         now_s, covered_s = observation.time_s, observation.covered_s
         if now_s - self.time_s > covered_s + 0.5 * self.tick_s:
-            self.rhythms.skip(now_s - covered_s + self.tick_s)
+            # The bursts that were due while nobody watched may well have come.
+            self.rhythms.pass_missed(now_s - covered_s + self.tick_s, penalize=False)
         if self.windows.ticks and now_s > self.time_s:
             elapsed_s = now_s - self.time_s
             weight = -math.expm1(-elapsed_s / _WATCH_MEMORY_S)
@@ -88,7 +89,7 @@ class History(Stateful):
         self.watched_s += seen_s
         self.idle_s += seen_s
         self.idle_s[active] = 0
-        fade = np.float32(np.exp(-covered_s / MEMORY_S))
+        fade = np.float32(math.exp(-covered_s / MEMORY_S))
         self.fading_use *= fade
         self.fading_use += np.where(active, 1, self.accesses)
         self.fading_time_s *= fade
@@ -112,17 +113,19 @@ class History(Stateful):
         return origin
 
     def _note_bursts(self, active: Bools) -> None:
-        if not len(active):
-            return
         now_s, count = self.time_s, len(active)
+        self.rhythms.pass_missed(now_s, penalize=True)
         # Two ticks, because a burst that crosses a tick's end shows in half its cells in each.
-        together = self.cells.around(active | self.active, GROUP_REACH) >= GROUP_QUORUM
+        if not np.count_nonzero(lately := active | self.active):
+            return
+        together = self.cells.around(lately, GROUP_REACH) >= GROUP_QUORUM
         signal = where(np.concatenate([active, together]))
         last_active_s = self.last_active_s.reshape(-1)
         pause_s = now_s - last_active_s[signal]
         last_active_s[signal] = now_s
         begins = pause_s > burst_gap_s(self.tick_s)
-        fired = signal[begins]
+        if not len(fired := signal[begins]):
+            return
         self.rhythms.update(now_s, self.tick_s, fired, self.watched_s[fired % count])
         own = fired[fired < count]
         groups = fired[len(own) :] - count

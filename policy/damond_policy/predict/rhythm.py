@@ -87,16 +87,10 @@ class Rhythms(Stateful):
 
     def update(self, now_s: float, tick_s: float, fired: Ints, watched_s: Floats) -> None:
         """Take the cells that begin a burst now; `watched_s` is how long each has been watched."""
-        self._pass_missed(now_s, penalize=True)
-        if len(fired):
-            rate = self.stray_rate(now_s, fired, watched_s) + 1 / (_PRIOR_STRAY_GAP_S + watched_s)
-            stray = ~self._match(now_s, tick_s, fired, rate)
-            if stray.any():
-                self._search(now_s, tick_s, fired[stray], rate[stray])
-
-    def skip(self, until_s: float) -> None:
-        """Pass over time that wasn't watched: the bursts due in it may well have come."""
-        self._pass_missed(until_s, penalize=False)
+        rate = self.stray_rate(now_s, fired, watched_s) + 1 / (_PRIOR_STRAY_GAP_S + watched_s)
+        stray = ~self._match(now_s, tick_s, fired, rate)
+        if stray.any():
+            self._search(now_s, tick_s, fired[stray], rate[stray])
 
     def stray_rate(self, now_s: float, cells: Ints | slice, watched_s: Floats) -> Floats:
         """Unexplained bursts per second."""
@@ -126,7 +120,8 @@ class Rhythms(Stateful):
         self.period_s[slots], self.evidence[slots], self.confidence[slots] = 0, _DROPPED, 0
         self.due_s[slots] = self.missed_after_s[slots] = -LONG_AGO_S
 
-    def _pass_missed(self, now_s: float, penalize: bool) -> None:
+    def pass_missed(self, now_s: float, *, penalize: bool) -> None:
+        """Move on from the bursts that haven't come in time. It precedes each `update`."""
         missed = where(self.missed_after_s < now_s)
         if not len(missed):
             return
