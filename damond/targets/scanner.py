@@ -23,6 +23,8 @@ from damond.targets.discovery import PRECEDENCE, Host
 from damond_policy.arrays import Ints
 
 MAX_PROCESSES = 4096
+# So that one target with many processes leaves some to those after it.
+_KEPT_FOR_EACH = 16
 MIN_ROUND_S, MAX_ROUND_S = 2.0, 10.0
 # A survey is repeated once the process has changed, and now and then in case it only moved.
 MIN_SURVEY_AGE_S, MAX_SURVEY_AGE_S = 4.0, 60.0
@@ -163,7 +165,8 @@ class ProcessScanner:
         """Look for every target's processes once."""
         targets, roots = self._wanted
         host, taken, known = Host(), {os.getpid()}, {}
-        for target in targets:
+        kept = min(_KEPT_FOR_EACH, MAX_PROCESSES // max(len(targets), 1))
+        for later, target in zip(range(len(targets) - 1, -1, -1), targets, strict=True):
             key = _key(target)
             old = self._known.get(key)
             # A pidfd lasts through an exec, so this keeps a process that has become another.
@@ -173,7 +176,8 @@ class ProcessScanner:
                 pids = host.with_descendants(p.pid for p in living if not p.exited())
             else:
                 pids = host.matching(target)
-            found = _track(pids - taken, old, MAX_PROCESSES + 1 - len(taken), host.pids)
+            most = MAX_PROCESSES + 1 - len(taken) - kept * later
+            found = _track(pids - taken, old, most, host.pids)
             known[key] = _with_shared(found, old or TargetProcesses(), host, pids - taken)
             if old is None and not pids and target.kind != "pid":
                 say(f"no process matches {target.kind} {target.match} yet", target.name)
