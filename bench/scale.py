@@ -62,7 +62,7 @@ def many(rig: Rig, daemon: Daemon) -> None:
 
 
 def churn(rig: Rig, daemon: Daemon) -> None:
-    """110 targets by one pattern. The oldest is replaced every few seconds."""
+    """110 targets by one pattern, with default settings. The oldest is replaced every few seconds."""
     parent, numbers = rig.cgroup(), itertools.count()
     parent.set("cgroup.subtree_control", "+memory")
     (data := rig.folder / "data").write_bytes(b"%07d\n" * (MIB // 2) % tuple(range(MIB // 2)))
@@ -82,7 +82,7 @@ def churn(rig: Rig, daemon: Daemon) -> None:
         pods.append(start())
         return time.monotonic() < until_s
 
-    daemon.reload({"pods": {"cgroup": f"{parent.name}/*", "each": True}})
+    daemon.reload({"pods": {"cgroup": f"{parent.name}/*", "each": True}}, defaults={})
     until(lambda: sum(bool(target.cells) for target in daemon.status().targets) == PODS, 600)
     for part in range(1, 5):
         label = f"{PODS} targets, one replaced every 5 s, part {part}"
