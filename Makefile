@@ -4,11 +4,18 @@ SERVICE := .venv-service/bin
 # With two emulated cores, one spins whenever a busy host has taken the other off its CPU.
 GUEST := $(DEV)/python -m testkit.guest --cpus 1
 PYTEST := pytest -q -p no:cacheprovider --durations=12
-LIVE_TESTS := bench/tests/live tests/live --ignore tests/live/systemd --ignore tests/live/services \
-	--ignore tests/live/no_damon
+TEST_GUEST := $(DEV)/python -m testkit.guest --counted --timeout 1800
+# Loading the other plugins would take each guest half a minute.
+LIVE_PYTEST := $(PYTEST) --disable-plugin-autoload -p pytest_timeout
 # These get a guest of their own, so that neither takes too long. The last leaves it unfit for more.
 HARM_TESTS := $(patsubst %,tests/live/daemon/test_%.py,disk forks limits restore) \
 	tests/live/test_yama.py
+TARGET_TESTS := $(patsubst %,tests/live/daemon/test_%.py,shared survey targets under_pressure)
+ELSEWHERE := $(patsubst %,tests/live/%,systemd services no_damon kubernetes tiers) \
+	$(HARM_TESTS) $(TARGET_TESTS)
+# The longest first.
+CHECKS := test-kubernetes test-systemd test-live test-targets test-services test-host test-tiers \
+	test-smoke test-no-damon lint
 LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.15 \
 	--generate-hashes --no-header --no-annotate
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2> /dev/null
@@ -22,9 +29,8 @@ TEST_PACKAGES := chromium dbus curl file linux-perf trace-cmd init-system-helper
 	dmsetup gunicorn
 BENCH_PACKAGES := default-jdk-headless nodejs oomd postgresql
 
-.PHONY: demo demo-live test lint test-host test-live test-tiers test-services test-systemd test-smoke \
-	test-no-damon model bench bench-wide soak bench-live bench-tiers bench-defaults deb lock dev guest-tools test-tools FORCE \
-	lane-1 lane-2 lane-3 image
+.PHONY: demo demo-live test $(CHECKS) model bench bench-wide soak bench-live bench-tiers \
+	bench-defaults deb image lock dev guest-tools test-tools FORCE
 .DELETE_ON_ERROR:
 
 demo: .venv-service/.project
@@ -33,46 +39,47 @@ demo: .venv-service/.project
 demo-live: guest-tools
 	$(DEV)/python -m bench.live.demo
 
-# Three lanes, each in order. A third guest at once would starve the others on two cores.
+# A guest's clock counts its instructions, so sharing the cores makes it slower, but never late.
 test: test-tools
-	$(MAKE) --no-print-directory --jobs=3 --keep-going lane-1 lane-2 lane-3
+	$(MAKE) --no-print-directory --jobs=5 --keep-going --output-sync=target $(CHECKS)
 
-lane-1: CHECKS := test-live test-tiers test-no-damon
-lane-2: CHECKS := test-services test-systemd test-smoke
-lane-3: CHECKS := lint test-host
-lane-1 lane-2 lane-3:
-	@log=$$(mktemp); MAKEFLAGS= make --no-print-directory --keep-going PYTHON=$(PYTHON) $(CHECKS) \
-		> $$log 2>&1; status=$$?; cat $$log; rm $$log; exit $$status
-
-# The host's checks yield to the guests, whose tests depend on timing.
 lint: dev
 	$(DEV)/ruff check .
 	$(DEV)/ruff format --check .
 	$(DEV)/lint-imports --no-cache --no-logo
-	nice -n 19 $(DEV)/mypy
+	$(DEV)/mypy
 
 test-host: test-tools
-	OMP_NUM_THREADS=1 nice -n 19 $(DEV)/$(PYTEST)
+	OMP_NUM_THREADS=1 $(DEV)/$(PYTEST)
 
 test-live: test-tools
-	$(GUEST) --timeout 1800 --nodes 2 -- $(PYTEST) $(LIVE_TESTS) $(HARM_TESTS:%=--ignore %) \
-		--ignore tests/live/tiers
+	$(TEST_GUEST) --nodes 2 -- $(LIVE_PYTEST) bench/tests/live tests/live $(ELSEWHERE:%=--ignore %)
+
+test-targets: test-tools
+	$(TEST_GUEST) --nodes 2 -- $(LIVE_PYTEST) $(TARGET_TESTS)
 
 test-tiers: test-tools
-	$(GUEST) --timeout 1200 --nodes 2 --slow-node -- $(PYTEST) tests/live/tiers
+	$(TEST_GUEST) --nodes 2 --slow-node -- $(LIVE_PYTEST) tests/live/tiers
 
 test-services: test-tools
-	$(GUEST) --timeout 1500 --nodes 2 -- $(PYTEST) tests/live/services $(HARM_TESTS)
+	$(TEST_GUEST) --nodes 2 -- $(LIVE_PYTEST) tests/live/services $(HARM_TESTS)
 
-test-systemd: test-tools
-	packaging/build-deb
-	$(GUEST) --timeout 1200 --nodes 2 --slow-node --systemd -- $(PYTEST) tests/live/systemd
+test-systemd: test-tools deb
+	$(TEST_GUEST) --nodes 2 --slow-node --systemd -- $(LIVE_PYTEST) tests/live/systemd
+
+test-kubernetes: test-tools image .guest/kubernetes/.fetched
+	$(TEST_GUEST) --memory 4096 --systemd -- $(LIVE_PYTEST) -x tests/live/kubernetes
 
 test-smoke: test-tools
-	$(GUEST) --timeout 1200 --nodes 2 --slow-node --kernel 7.3 -- $(PYTEST) $(LIVE_TESTS) -m smoke
+	$(TEST_GUEST) --nodes 2 --slow-node --kernel 7.3 -- $(LIVE_PYTEST) -m smoke \
+		bench/tests/live tests/live/daemon tests/live/tiers tests/live/test_guest.py
 
 test-no-damon: test-tools
-	$(GUEST) --timeout 900 --kernel 6.1 -- $(PYTEST) tests/live/no_damon
+	$(TEST_GUEST) --kernel 6.1 -- $(LIVE_PYTEST) tests/live/no_damon
+
+.guest/kubernetes/.fetched: testkit/guest/fetch-kubernetes
+	$< $(@D)
+	touch $@
 
 model: dev
 	$(DEV)/python models/recipe.py
@@ -115,7 +122,7 @@ bench-tiers: guest-tools
 deb:
 	packaging/build-deb
 
-image:
+image: deb
 	packaging/build-image
 
 lock:

@@ -24,6 +24,8 @@ BOOT_OPTIONS = (
 )
 # AVX and the byte-wise string copies of newer models are slow to emulate.
 CPU_MODEL = "Nehalem"
+# An instruction takes 2 ns, however long the host needs for it. Idle time passes as it really does.
+COUNTED_CLOCK = "-icount", "shift=1,sleep=on"
 # A booting kernel patches its own code, which now and then crashes QEMU's parallel emulation.
 # A command that has started is never run again.
 BOOT_ATTEMPTS = 3
@@ -43,8 +45,14 @@ class Machine:
     slow_node: bool = False
     """Whether the last node is in a lower memory tier. It is not really slower."""
     systemd: bool = False
+    counted: bool = False
+    """Whether its clock counts instructions, so that a busy host can't make it late. One CPU."""
     output: Path | None = None
     timeout_s: float | None = None
+
+    @property
+    def _cpus(self) -> int:
+        return 1 if self.counted else self.cpus
 
     def run(self, command: Sequence[str]) -> int:
         """Run a command as root in the current folder, pass its output on, return its status."""
@@ -130,7 +138,7 @@ class Machine:
         options = []
         for node in range(self.nodes if self.nodes > 1 else 0):
             size = f"size={self.memory_mib // self.nodes}M"
-            cpus = "" if node else f",cpus=0-{self.cpus - 1}"
+            cpus = "" if node else f",cpus=0-{self._cpus - 1}"
             initiator = ",initiator=0" if self.slow_node else ""
             options.append(("-object", f"memory-backend-ram,id=node{node},{size}"))
             options.append(("-numa", f"node,nodeid={node},memdev=node{node}{cpus}{initiator}"))
@@ -146,9 +154,9 @@ class Machine:
     def _arguments(self, kernel: kernels.Kernel, stderr: str) -> list[str]:
         share = "local,security_model=none,multidevs=remap"
         options = [
-            ("-accel", "tcg,thread=multi"),
+            COUNTED_CLOCK if self.counted else ("-accel", "tcg,thread=multi"),
             ("-cpu", CPU_MODEL),
-            ("-smp", str(self.cpus)),
+            ("-smp", str(self._cpus)),
             ("-m", str(self.memory_mib)),
             ("-nic", "none"),
             ("-display", "none"),

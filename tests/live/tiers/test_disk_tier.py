@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -84,16 +85,21 @@ def test_the_cap_on_writes_outlasts_a_restart_and_the_disk_may_go_away(rig, daem
 
 def test_a_cgroups_setting_is_put_back_after_kill_9(rig, daemon):
     daemon.reload()
-    puppet = rig.puppet(text=96)
+    puppet = rig.puppet(text=32)
     limit = puppet.cgroup.path / "memory.zswap.max"
     doomed = rig.daemon({"one": {"cgroup": puppet.cgroup.name, "tiers": ["disk"]}}).start()
 
     def caught_in_the_act():
+        # The setting lasts for one batch, which a slower look would often miss.
+        give_up_s = time.monotonic() + 10
+        while limit.read_text() != "0\n":
+            time.sleep(0.002)
+            if time.monotonic() > give_up_s:
+                return puppet.touch("text")
         doomed.process.send_signal(signal.SIGSTOP)
         until(lambda: doomed.stopped)
         return limit.read_text() == "0\n" or doomed.process.send_signal(signal.SIGCONT)
 
-    until(lambda: puppet.far("text") > 0)
     until(caught_in_the_act)
     note = overrides.NOTE.read_bytes()
     doomed.stop(signal.SIGKILL)
