@@ -2,7 +2,9 @@
 
 import os
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from damond.audit import parts
@@ -40,7 +42,7 @@ def _size(path: Path) -> int:
     return 0
 
 
-def _keep_newest(newest_first: list[Path], max_bytes: int) -> None:
+def _keep_newest(newest_first: Iterable[Path], max_bytes: int) -> None:
     """Delete the parts that don't fit. A file that damond didn't write stays."""
     total_bytes = 0
     for part in newest_first:
@@ -74,22 +76,22 @@ class RotatedFiles:
     def _tidy(self, coming: bytes) -> None:
         """Make room for one more file, which is first a compressed copy and then the newest."""
         self._tidied = False
-        older = [part for _, part in parts.numbered(self.path)]
+        names = [name for _, name in parts.numbered(self.path)]
+        older = chain(map(self.path.with_name, names), _old_parts(self.path))
         room_bytes = max(self._file_bytes, coming.find(b"\n") + 1)
-        _keep_newest([*older, *_old_parts(self.path)], self._max_bytes - room_bytes)
+        _keep_newest(older, self._max_bytes - room_bytes)
         self._tidied = True
         if self.path.exists():
             return  # It has taken some of that room.
         # A part that a crash or a full disk left plain is caught up with, one at a time.
-        for part in list(filter(self._is_to_compress, older))[:2]:
+        plain = [self.path.with_name(name) for name in names if not name.endswith(parts.SUFFIX)]
+        for part in list(filter(self._is_to_compress, plain))[:2]:
             with suppress(OSError):  # It stays plain.
                 parts.compress(part)
 
     def _is_to_compress(self, part: Path) -> bool:
         """A larger file, such as 0.2.0's newest, would hold up the loop."""
-        return (
-            part.suffix != parts.SUFFIX and _size(part) <= self._file_bytes and parts.is_own(part)
-        )
+        return _size(part) <= self._file_bytes and parts.is_own(part)
 
     def _append(self, data: bytes) -> bytes:
         """Append the lines that fit, and return the rest."""

@@ -32,11 +32,13 @@ _OPTIONS: dict[int, int] = {
 }
 
 
-def numbered(path: Path) -> list[tuple[int, Path]]:
-    """The parts with their numbers, newest first. A plain part comes before its compressed copy."""
+def numbered(path: Path) -> list[tuple[int, str]]:
+    """The parts' numbers and names, newest first. A plain part precedes its compressed copy."""
     pattern = re.compile(rf"{re.escape(path.name)}\.([0-9]{{{_DIGITS}}})(?:\{SUFFIX})?")
-    found = [(int(m[1]), e) for e in path.parent.iterdir() if (m := pattern.fullmatch(e.name))]
-    return sorted(found, key=lambda pair: (-pair[0], pair[1].name))
+    # Hundreds of `Path`s at once would add to the daemon's memory.
+    with os.scandir(path.parent) as entries:
+        found = [(int(m[1]), m[0]) for each in entries if (m := pattern.fullmatch(each.name))]
+    return sorted(found, key=lambda pair: (-pair[0], pair[1]))
 
 
 def next_part(path: Path) -> Path:

@@ -80,7 +80,7 @@ def _seconds_after(head: Head, moment: Moment) -> float:
 
 def log_files(path: Path) -> list[Path]:
     """The log and its rotated parts, newest first."""
-    numbered = parts.numbered(path)
+    numbered = [(number, path.with_name(name)) for number, name in parts.numbered(path)]
     # While a part is both plain and compressed, only the plain one is sure to be whole.
     newer = dict(reversed(numbered))
     prefix, own = f"{path.name}.", {part for _, part in numbered}
