@@ -22,7 +22,8 @@ from damond.targets.scanner import TargetProcesses
 from damond.traces.recording import RecordingWriter
 from damond.traces.text import TextParser
 from damond.traces.ticks import Sizes, Ticker
-from damond.units import format_duration, format_size
+from damond.units import format_size
+from damond_policy.durations import duration_text
 from damond_policy.errors import DamondError, InputError
 from damond_policy.observation import Observation
 from damond_policy.predict.history import History
@@ -62,7 +63,7 @@ def record(
         why = "no kdamond reported anything" if listen else "no target had memory to watch"
         provider.exit_status(signals.stop)
         raise DamondError(f"nothing was recorded: {why}")
-    length, size = format_duration(max(last_s.values())), format_size(writer.size_bytes)
+    length, size = duration_text(max(last_s.values())), format_size(writer.size_bytes)
     # The file is private to root, so whoever needed sudo to write it needs sudo to read it.
     replay = f"{'sudo ' * ('SUDO_USER' in os.environ)}damond replay {shlex.quote(str(path))}"
     say(f"recorded {length} of {', '.join(last_s)} in {size}. Next: {replay}")

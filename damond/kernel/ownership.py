@@ -49,7 +49,7 @@ def boot_id() -> str:
     return files.read("/proc/sys/kernel/random/boot_id").decode().strip()
 
 
-def _patiently[Result](access: Callable[[], Result], path: Path) -> Result:
+def _patiently[Result](access: Callable[[], Result], path: str | Path) -> Result:
     """Wait out the EBUSY that another user of DAMON's files can cause, even to a reader."""
     deadline = time.monotonic() + _BUSY_FOR_S
     while True:

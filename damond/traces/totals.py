@@ -6,8 +6,9 @@ import numpy as np
 
 from damond.traces.snapshot import Snapshot
 from damond.traces.ticks import Tick
-from damond.units import format_count, format_duration
+from damond.units import format_count
 from damond_policy.cells.projection import MAX_ADDRESS
+from damond_policy.durations import duration_text
 
 # A warm-up, and then a few rounds of a job that comes every minute or so.
 _ENOUGH_S = 300.0
@@ -89,9 +90,9 @@ class Totals:
         interval_s, regions = longest.covered_s / longest.ticks, self.rows / self.snapshots
         remarks = []
         if longest.covered_s < _ENOUGH_S:
-            held = "one snapshot" if self.snapshots == 1 else format_duration(longest.covered_s)
+            held = "one snapshot" if self.snapshots == 1 else duration_text(longest.covered_s)
             if self.duration_s > max(2 * longest.covered_s, _ENOUGH_S):
-                held += f" of {format_duration(self.duration_s)}, because of gaps or restarts"
+                held += f" of {duration_text(self.duration_s)}, because of gaps or restarts"
             remarks.append(
                 f"The trace is too short to judge: it covers {held}. "
                 "Record at least 15 minutes, and several rounds of each recurring job."
@@ -105,7 +106,7 @@ class Totals:
         if interval_s > _SLOW_S:
             remarks.append(
                 f"The trace is too coarse in time to judge prefetching: a snapshot covers "
-                f"{format_duration(interval_s)}, where damond takes one each second."
+                f"{duration_text(interval_s)}, where damond takes one each second."
             )
         if not self._accessed:
             remarks.append("The trace shows no access at all. Check that its target was running.")
@@ -116,8 +117,8 @@ class Totals:
         if self._gaps:
             remarks.append(
                 f"The trace has {format_count(self._gaps, 'gap')}, "
-                f"{format_duration(self._missing_s)} in all and "
-                f"{format_duration(self._longest_gap_s)} at most. "
+                f"{duration_text(self._missing_s)} in all and "
+                f"{duration_text(self._longest_gap_s)} at most. "
                 "That time counts as missing, not as idle."
             )
         if adaptive and self._looks_physical():

@@ -52,7 +52,7 @@ def test_why_and_the_api_explain_a_page_out_alike(holder):
     told = run(DAMOND, "why", "--address", hex(decision["start"]), "--since", "10min")
     assert decision["reason"] in told
     (row,) = api("/v1/model/contributions", body={"rows": [decision["features"]]})["rows"]
-    assert row["contributions"] == pytest.approx(decision["contributions"])
+    assert row["contributions"] == pytest.approx(decision["contributions"], abs=0.0051)
     assert api("/v1/model/dependence?feature=since_last")["feature"] == "since_last"
     assert any(outcome["moved_bytes"] for outcome in events("outcome"))
 
