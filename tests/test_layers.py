@@ -13,8 +13,8 @@ ROOT = Path(__file__).parent.parent
 CORE = {"damond_policy", "numpy", "lightgbm", "pydantic", "pydantic_core"}
 EXTRAS = {"sklearn", "optuna", "pyarrow", "matplotlib", "jinja2", "distributed", "dask"}
 START_THE_DAEMON = (
-    "import damond.cli.main, damond.footprint; damond.footprint.for_the_daemon(); "
-    "import damond.daemon.loop, damond.daemon.record"
+    "import damond.cli.main, damond.footprint; damond.footprint.load_only_taskstats(); "
+    "import damond.daemon.loop, damond.daemon.record; damond.footprint.for_the_daemon()"
 )
 
 
@@ -33,8 +33,8 @@ def test_the_policy_imports_no_library_but_its_own():
     assert packages - sys.stdlib_module_names <= {*CORE, *EXTRAS, "scipy"}
 
 
-def test_the_daemon_loads_no_extra_and_nothing_for_terminals():
-    assert not loaded_by(START_THE_DAEMON) & {*EXTRAS, "rich"}
+def test_the_daemon_loads_no_extra_and_nothing_for_training():
+    assert not loaded_by(START_THE_DAEMON) & {*EXTRAS, "scipy", "lightgbm", "sqlite3"}
 
 
 def test_the_daemon_logs_without_importing_more(tmp_path):

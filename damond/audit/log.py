@@ -63,7 +63,6 @@ class AuditLog:
         return self._flush()
 
     def _stamp(self) -> dict[str, Any]:
-        # structlog's TimeStamper would load rich into the daemon.
         return {"time": datetime.now(UTC)} if self._clock else {}
 
     def _flush(self) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from damond import footprint, paths
+from damond import paths
 from damond.text import printable
 from damond.tiers.names import DEFAULT
 from damond_policy.errors import InputError
@@ -47,8 +47,6 @@ def command(
 
 
 def _check_model(folder: Path, user: str) -> None:
-    footprint.for_scoring()
-
     try:
         Model.load(folder)
     except InputError as error:

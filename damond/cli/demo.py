@@ -2,7 +2,6 @@
 
 lazy from importlib.resources import as_file, files
 
-from damond import footprint
 lazy from damond.replay.result import Options
 lazy from damond.replay.run import replay
 lazy from damond.replay.sample import DecisionSample
@@ -26,8 +25,6 @@ _NEXT = """\
 
 def command() -> None:
     """Replay a bundled recording, to see what damond does. Needs no root and no DAMON."""
-    footprint.for_scoring()
-
     console, model = terminal.console(), Model.load()
     console.print("damond demo", style="bold")
     replay_text.paragraph(console, _STORY)

@@ -6,7 +6,7 @@ lazy from contextlib import closing
 
 import typer
 
-from damond import extras, footprint
+from damond import extras
 from damond.cli.trace_options import Horizon, ModelFolder, settings_from, trace_argument
 from damond.output import whole_file
 from damond.text import printable
@@ -35,7 +35,6 @@ def command(
         raise InputError(f"--out {out}: the name must end in .csv or .parquet.")
     if kind == ".parquet":
         extras.require("Parquet", "pyarrow")
-    footprint.for_scoring()
     horizon_s = settings_from(horizon_s=horizon).horizon_s
 
     loaded = Model.load(model)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from damond import extras, footprint
+from damond import extras
 from damond.cli.tier_options import TiersOption
 from damond.cli.trace_options import Horizon, ModelFolder, settings_from, trace_argument
 from damond.output import whole_file
@@ -82,7 +82,6 @@ def command(
         raise InputError("--audit and --html name the same file.")
     if page_cost and page_cost > _MAX_PAGE_COST_S:
         raise InputError("--page-cost is the stall of one 4 KiB page: write it like 6us.")
-    footprint.for_scoring()
     settings = settings_from(
         save_share=save, stall_share=stall_budget, page_cost_s=page_cost, horizon_s=horizon
     )

@@ -74,8 +74,7 @@ def command(
     if kubernetes:
         extras.require("--kubernetes", "lightkube", "httpx2")
 
-    footprint.for_the_daemon()
-
+    footprint.load_only_taskstats()
     kind: Callable[..., ConfiguredTargets] = ConfiguredTargets
     if kubernetes:
         kind = partial(PodTargets, pods=PodWatcher(Cluster.from_environment()))

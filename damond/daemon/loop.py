@@ -57,6 +57,7 @@ class Daemon:
 
     def run(self) -> int:
         """Returns the exit status. However it ends, the host is left as it was found."""
+        footprint.for_the_daemon()
         with ExitStack() as stack:
             self._start(stack)
             while not self._signals.stop:

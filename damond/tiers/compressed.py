@@ -5,10 +5,9 @@ data is never looked at.
 """
 
 import math
+import random
 from abc import abstractmethod
 from pathlib import Path
-
-import numpy as np
 
 from damond.kernel import moves
 from damond.kernel.files import PAGE_BYTES
@@ -35,10 +34,10 @@ class CompressedTier(SwapTier):
     def _pool_bytes(self) -> int: ...
 
     def send(self, owner: MemoryObject, pages: Ints) -> tuple[int, bool]:
-        order = self._rng.permutation(len(pages))
+        order = random.sample(range(len(pages)), min(len(pages), SAMPLE_PAGES[-1]))
         moved_bytes, totals, pool_bytes, as_is = 0, self._totals(), self._pool_bytes(), True
         for count in (*(n for n in SAMPLE_PAGES if n < len(pages)), len(pages)):
-            owner.page_out(pages[np.sort(order[:count])])
+            owner.page_out(pages[sorted(order[:count])] if count < len(pages) else pages)
             left = swapped(owner, pages)
             step_bytes, moved_bytes = len(left) * PAGE_BYTES - moved_bytes, len(left) * PAGE_BYTES
             # Other reclaim raises both totals, so it takes both to show that ours went to the disk.

@@ -36,7 +36,6 @@ class Disk(SwapTier):
     touches = True
 
     def __init__(self) -> None:
-        super().__init__()
         self.writes, self.overrides = WriteCap(), Overrides()
 
     @property

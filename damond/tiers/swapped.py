@@ -1,13 +1,12 @@
 """What the tiers behind swap have in common."""
 
 import math
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
-
-import numpy as np
 
 from damond.findings import Finding
 from damond.kernel import cgroups, moves, pagemap, ranges
@@ -39,9 +38,6 @@ class SwapTier(ABC):
     name: TierName
     batch_bytes = BLOCK_BYTES
     compresses = touches = False
-
-    def __init__(self) -> None:
-        self._rng = np.random.default_rng()
 
     @property
     def least_idle_s(self) -> float:
@@ -91,7 +87,7 @@ class SwapTier(ABC):
 
     def is_stranded(self, owner: MemoryObject, pages: Ints) -> bool:
         """Whether pages of a block that read as far are in RAM, and must be fetched to leave."""
-        sample = self._rng.choice(pages, 1)
+        sample = pages[[random.randrange(len(pages))]]
         in_ram = moves.was_in_ram(owner.process, sample)
         # If a fork maps it too, it is in use, and a second mapping would pin it in RAM.
         if in_ram and pagemap.movable(owner.page_flags(ranges.from_pages(sample))).all():

@@ -29,7 +29,6 @@ class Zswap(CompressedTier):
 
     def __init__(self, overrides: Overrides) -> None:
         """`overrides` are the disk tier's, which shuts zswap for moments."""
-        super().__init__()
         self._overrides = overrides
 
     def findings(self) -> Iterator[Finding]:

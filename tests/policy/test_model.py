@@ -1,12 +1,15 @@
 import hashlib
 import json
+import pickle
 
+import lightgbm
 import numpy as np
 import pytest
 
 from damond_policy.errors import InputError
 from damond_policy.predict.features import COLUMN, NAMES
 from damond_policy.predict.model import Model
+from damond_policy.predict.trees import Trees
 from damond_policy.training.dataset import LabelledRows, sample
 from damond_policy.training.fit import fit
 from damond_policy.training.simulator import simulate
@@ -96,3 +99,14 @@ def test_a_manifest_that_disagrees_is_refused(folder, change, message):
 def test_a_folder_without_a_model_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"manifest\.json: No such file"):
         Model.load(tmp_path)
+
+
+def test_scores_are_those_of_lightgbms_own_package_even_after_pickling():
+    booster, ours = lightgbm.Booster(model_str=model().text), pickle.loads(pickle.dumps(model()))
+    rows = np.random.default_rng(0).uniform(0, 50, (200, len(NAMES))).astype(np.float32)
+    used = [NAMES.index(name) for name in ours.names]
+    assert (ours.margin(rows) == booster.predict(rows[:, used], raw_score=True)).all()
+    shap = booster.predict(rows[:, used], pred_contrib=True)
+    assert (ours.contributions(rows.astype(float))[:, [*used, -1]] == shap).all()
+    with pytest.raises(ValueError, match="number of features"):
+        Trees(ours.text).contributions(rows[:, :2])

@@ -46,13 +46,8 @@ class Cells:
         return len(self.start)
 
     def same_as(self, other: Cells) -> bool:
-        return self is other or all(
-            map(
-                np.array_equal,
-                (self.start, self.end, self.space),
-                (other.start, other.end, other.space),
-            )
-        )
+        names = "start", "end", "space"
+        return self is other or all(np.array_equal(vars(self)[n], vars(other)[n]) for n in names)
 
     def take(self, index: Ints | Bools | slice) -> Self:
         """Some of the cells, in their order."""

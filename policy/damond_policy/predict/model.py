@@ -1,17 +1,21 @@
 """A model folder: LightGBM text, and a manifest that says what it is and proves it whole."""
 
 import hashlib
+import re
 from importlib.resources import files
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-import lightgbm
 import numpy as np
 from pydantic import BaseModel, JsonValue, ValidationError
 
 from damond_policy.arrays import Floats
 from damond_policy.errors import InputError
 from damond_policy.predict.features import COLUMN, FEATURES, NAMES
+from damond_policy.predict.trees import Trees
+
+if TYPE_CHECKING:
+    import lightgbm
 
 FORMAT_VERSION = 1
 MODEL_FILE, MANIFEST_FILE = "model.txt", "manifest.json"
@@ -50,7 +54,7 @@ class Model:
 
     def __init__(self, text: str, manifest: Manifest, folder: Path | None = None) -> None:
         self.text, self.manifest, self.folder = text, manifest, folder
-        self.booster = lightgbm.Booster(model_str=text)
+        self._trees = Trees(text)
         self.names = tuple(entry.name for entry in manifest.features)
         self._columns = slice(None) if self.names == NAMES else [COLUMN[n] for n in self.names]
 
@@ -81,9 +85,9 @@ class Model:
             )
         try:
             model = cls(content.decode(), manifest, folder)
-        except (lightgbm.basic.LightGBMError, ValueError) as error:
+        except ValueError as error:
             raise InputError(f"{folder / MODEL_FILE} is not a LightGBM model: {error}") from error
-        if tuple(model.booster.feature_name()) != model.names:
+        if re.findall(r"^feature_names=(.*)", model.text, re.MULTILINE) != [" ".join(model.names)]:
             raise InputError(f"{folder}: the model's features are not those of its manifest.")
         if "\nobjective=binary sigmoid:1\n" not in model.text:
             raise InputError(f"{folder}: the model is not a binary classifier.")
@@ -102,10 +106,7 @@ class Model:
         used = rows[:, self._columns]
         new = np.ones(len(rows), bool)
         (used[1:] != used[:-1]).any(axis=1, out=new[1:])
-        margins = self.booster.predict(
-            np.ascontiguousarray(used[new]), raw_score=True, num_threads=1
-        )
-        return np.asarray(margins)[new.cumsum() - 1]
+        return self._trees.margins(used[new])[new.cumsum() - 1]
 
     def predict(self, rows: Floats) -> Floats:
         """`p_hot` for each row."""
@@ -115,8 +116,7 @@ class Model:
         """Exact TreeSHAP in log-odds: a column for each of `FEATURES`, and then the bias."""
         result = np.zeros((len(rows), len(NAMES) + 1))
         if len(rows):
-            used = np.ascontiguousarray(rows[:, self._columns])
-            shap = np.asarray(self.booster.predict(used, pred_contrib=True, num_threads=1))
+            shap = self._trees.contributions(rows[:, self._columns])
             result[:, :-1][:, self._columns] = shap[:, :-1]
             result[:, -1] = shap[:, -1]
         return result

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import lightgbm
 import numpy as np
 from scipy.cluster import hierarchy
 from scipy.stats import rankdata
@@ -84,7 +85,8 @@ def explain(
     """Explain `model` on held-out rows, with curves for `features` or else for the top ten."""
     rows = rows.at_most(MAX_ROWS, seed)
     shap = np.abs(model.contributions(rows.at_most(SHAP_ROWS, seed).features)).mean(axis=0)
-    gains, splits = (model.booster.feature_importance(kind) for kind in ("gain", "split"))
+    booster = lightgbm.Booster(model_str=model.text)
+    gains, splits = (booster.feature_importance(kind) for kind in ("gain", "split"))
     whole = auc(rows.hot, model.predict(rows.features))
 
     def lost(names: Sequence[str]) -> float | None:
