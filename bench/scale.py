@@ -62,7 +62,7 @@ def many(rig: Rig, daemon: Daemon) -> None:
 
 
 def churn(rig: Rig, daemon: Daemon) -> None:
-    """110 targets by one pattern, with default settings. The oldest is replaced every few seconds."""
+    """110 targets by one pattern, with default settings. The oldest is replaced every 5 s."""
     parent, numbers = rig.cgroup(), itertools.count()
     parent.set("cgroup.subtree_control", "+memory")
     (data := rig.folder / "data").write_bytes(b"%07d\n" * (MIB // 2) % tuple(range(MIB // 2)))

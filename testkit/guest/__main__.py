@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from testkit.guest import GuestError
-from testkit.guest.machine import Machine
+from testkit.guest.machine import CLOCKS, Machine
 
 HARNESS_FAILED = 125
 
@@ -23,7 +23,9 @@ def main() -> int:
     add("--memory", dest="memory_mib", type=int, help=f"default {Machine.memory_mib}")
     add("--swap", dest="swap_mib", type=int, help=f"default {Machine.swap_mib}")
     add("--cpus", type=int, help=f"default {Machine.cpus}")
-    add("--counted", action="store_true", help="one CPU, whose clock counts its instructions")
+    add(
+        "--clock", choices=CLOCKS, help="counted: by one CPU's instructions; hurried: and no idling"
+    )
     add("--nodes", type=int, help="NUMA nodes; the first has all the CPUs")
     add("--slow-node", action="store_true", help="put the last node in a lower memory tier")
     add("--output", type=Path, help="the one host folder that the guest can write to")

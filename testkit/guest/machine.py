@@ -24,8 +24,12 @@ BOOT_OPTIONS = (
 )
 # AVX and the byte-wise string copies of newer models are slow to emulate.
 CPU_MODEL = "Nehalem"
-# An instruction takes 2 ns, however long the host needs for it. Idle time passes as it really does.
-COUNTED_CLOCK = "-icount", "shift=1,sleep=on"
+# An instruction takes 2 ns, however long the host needs for it.
+CLOCKS = {
+    "real": ("-accel", "tcg,thread=multi"),
+    "counted": ("-icount", "shift=1,sleep=on"),
+    "hurried": ("-icount", "shift=1,sleep=off"),
+}
 # A booting kernel patches its own code, which now and then crashes QEMU's parallel emulation.
 # A command that has started is never run again.
 BOOT_ATTEMPTS = 3
@@ -45,14 +49,17 @@ class Machine:
     slow_node: bool = False
     """Whether the last node is in a lower memory tier. It is not really slower."""
     systemd: bool = False
-    counted: bool = False
-    """Whether its clock counts instructions, so that a busy host can't make it late. One CPU."""
+    clock: str = "real"
+    """The others count the instructions of one CPU, so that a busy host can't make the guest late.
+
+    `hurried` also skips idle time, so a wait for the host's files can seem to take seconds.
+    """
     output: Path | None = None
     timeout_s: float | None = None
 
     @property
     def _cpus(self) -> int:
-        return 1 if self.counted else self.cpus
+        return self.cpus if self.clock == "real" else 1
 
     def run(self, command: Sequence[str]) -> int:
         """Run a command as root in the current folder, pass its output on, return its status."""
@@ -154,7 +161,7 @@ class Machine:
     def _arguments(self, kernel: kernels.Kernel, stderr: str) -> list[str]:
         share = "local,security_model=none,multidevs=remap"
         options = [
-            COUNTED_CLOCK if self.counted else ("-accel", "tcg,thread=multi"),
+            CLOCKS[self.clock],
             ("-cpu", CPU_MODEL),
             ("-smp", str(self._cpus)),
             ("-m", str(self.memory_mib)),
