@@ -41,8 +41,8 @@ def until(condition, timeout_s=120):
     deadline_s = (asked_s := time.monotonic()) + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline_s, f"still not so after {timeout_s} s"
-        # Under emulation, asking would otherwise take most of the CPU that the daemon needs.
-        time.sleep(min(max(10 * (time.monotonic() - asked_s), 0.2), 1))
+        # Under emulation, asking would otherwise take more CPU than the daemon does.
+        time.sleep(min(max(100 * (time.monotonic() - asked_s), 0.2), 1))
         asked_s = time.monotonic()
     return value
 

@@ -59,7 +59,10 @@ def test_each_part_repeats_the_live_plans_and_has_its_own_length(tmp_path):
             engine.restore(ticks[0].state)
         for tick in ticks:
             live = plans[int(tick.observation.time_s) - 86400]
-            assert np.array_equal(engine.step(tick.observation).p_hot, live.p_hot)
+            # A rest shows the scores from before it, which may be in another part.
+            rests, plan = engine.would_rest(tick.observation), engine.step(tick.observation)
+            assert rests or np.array_equal(plan.p_hot, live.p_hot)
+            assert np.array_equal(plan.pageout, live.pageout)
         (workload,) = collect("a", (("db", tick.observation) for tick in ticks), Sampling())
         assert workload.duration_s == len(ticks)
 

@@ -37,7 +37,7 @@ def test_rows_hold_the_engines_scores_and_contributions_that_add_up(damond, shor
         if not (old and new.p_hot is old.p_hot)
     ]
     scored = np.isin(found["time_s"].round(3), np.round([plan.time_s for plan in fresh], 3))
-    assert scored.mean() > 0.5
+    assert scored.sum() > 100
     assert found["p_hot"][scored] == pytest.approx(np.hstack([p.p_hot for p in fresh]), abs=1e-9)
     assert sum(found[each] for each in effects) == pytest.approx(found["p_hot"], abs=1e-7)
 

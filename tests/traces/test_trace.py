@@ -27,10 +27,10 @@ def test_a_good_trace_has_totals_and_no_remarks(read):
 @pytest.mark.parametrize(
     ("change", "remark"),
     [
-        (lambda s: s, "too short to judge: it covers 10.4s"),
+        (lambda s: s, "too short to judge: it covers 10.4 s"),
         (lambda s: s, "about 4 regions"),
         (lambda s: replace(s, time_s=s.time_s * 10), "too coarse in time"),
-        (lambda s: replace(s, time_s=s.time_s + 180 * (s.time_s > 105)), "1 gap, 3min in all"),
+        (lambda s: replace(s, time_s=s.time_s + 180 * (s.time_s > 105)), "1 gap, 3 min in all"),
         (lambda s: replace(s, accesses=s.accesses * 0), "no access at all"),
     ],
 )
