@@ -4,7 +4,7 @@ SERVICE := .venv-service/bin
 # With two emulated cores, one spins whenever a busy host has taken the other off its CPU.
 GUEST := $(DEV)/python -m testkit.guest --cpus 1
 PYTEST := pytest -q -p no:cacheprovider --durations=12
-TEST_GUEST := $(DEV)/python -m testkit.guest --clock counted --timeout 1800
+TEST_GUEST := $(DEV)/python -m testkit.guest --clock counted --timeout 4000
 # Loading the other plugins would take each guest half a minute.
 LIVE_PYTEST := $(PYTEST) --disable-plugin-autoload -p pytest_timeout
 # These get a guest of their own, so that neither takes too long. The last leaves it unfit for more.

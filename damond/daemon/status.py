@@ -16,6 +16,7 @@ from damond.daemon.target import Target
 from damond.memory.savings import Savings
 from damond.units import format_size
 from damond_policy.arrays import Bools, Floats
+from damond_policy.durations import duration_text
 from damond_policy.observation import MIN_BURST
 from damond_policy.plan import Plan
 
@@ -37,7 +38,7 @@ def _holds(target: Target, plan: Plan) -> tuple[float, list[str]]:
     if target.observation and held:
         held_bytes += target.observation.own_bytes @ np.isin(plan.cells.space, list(held))
     if plan.held_bytes:
-        size, wait = format_size(plan.held_bytes)(math.ceil(plan.hold_s))
+        size, wait = format_size(plan.held_bytes), duration_text(math.ceil(plan.hold_s))
         reasons.append(f"stalls have passed the budget, so {size} stays in RAM for another {wait}")
     return held_bytes, reasons
 

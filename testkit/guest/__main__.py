@@ -23,9 +23,7 @@ def main() -> int:
     add("--memory", dest="memory_mib", type=int, help=f"default {Machine.memory_mib}")
     add("--swap", dest="swap_mib", type=int, help=f"default {Machine.swap_mib}")
     add("--cpus", type=int, help=f"default {Machine.cpus}")
-    add(
-        "--clock", choices=CLOCKS, help="counted goes by instructions; hurried never idles"
-    )
+    add("--clock", choices=CLOCKS, help="counted goes by instructions; hurried never idles")
     add("--nodes", type=int, help="NUMA nodes; the first has all the CPUs")
     add("--slow-node", action="store_true", help="put the last node in a lower memory tier")
     add("--output", type=Path, help="the one host folder that the guest can write to")

@@ -24,8 +24,8 @@ _ROW_MAJOR, _FIRST_TREE, _ALL_TREES = 1, 0, -1
 def _library() -> ctypes.CDLL:
     library = ctypes.CDLL(str(distribution("lightgbm").locate_file("lightgbm/lib/lib_lightgbm.so")))
     library.LGBM_GetLastError.restype = c_char_p
-    numbers, out = [c_int] * 7, [POINTER(c_int64), c_void_p]
-    library.LGBM_BoosterPredictForMat.argtypes = [c_void_p, c_void_p, *numbers, c_char_p, *out]
+    given, out = (c_void_p, c_void_p, *[c_int] * 7, c_char_p), (POINTER(c_int64), c_void_p)
+    library.LGBM_BoosterPredictForMat.argtypes = given + out
     return library
 
 

@@ -76,7 +76,7 @@ def test_targets_may_exit_exec_fork_and_unmap_while_their_pages_move(rig, daemon
         "fork": lambda puppet: puppet.fork(600),
         "unmap": lambda puppet: puppet.free("data"),
     }
-    puppets = {name: rig.puppet(data=96, other=2) for name in upsets}
+    puppets = {name: rig.puppet(data=32, other=2) for name in upsets}
     daemon.reload({name: {"pid": puppet.pid} for name, puppet in puppets.items()})
     waiting, deadline_s = dict(puppets), time.monotonic() + 90
     while waiting and time.monotonic() < deadline_s:

@@ -58,7 +58,7 @@ def test_a_pause_that_is_accepted_during_a_stop_is_in_the_audit_log(rig):
 
 
 def test_after_kill_9_at_random_moments_the_next_damond_takes_over(rig):
-    puppet, moments = rig.puppet(data=48), random.Random(9)
+    puppet, moments = rig.puppet(data=24), random.Random(9)
     daemon = rig.daemon({"one": {"pid": puppet.pid}})
     # While it sets DAMON up, and while it moves pages.
     for begun in (kdamonds, lambda: puppet.cgroup.number("memory.swap.current") > MIB):

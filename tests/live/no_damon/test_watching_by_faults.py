@@ -48,6 +48,8 @@ def test_idle_memory_leaves_hot_memory_stays_and_a_job_is_prefetched(rig):
 
 def test_what_promises_to_move_nothing_does_so_unless_it_is_asked_for_faults(rig):
     real, puppet = rig.puppet(data=4), rig.puppet(idle=4, hot=4)
+    # khugepaged maps the sentinels of a huge page that it rebuilds, which would count as a use.
+    puppet.refuse_huge_pages()
     puppet.repeat("hot", 0.2)
     recording = rig.folder / "recording"
     record = "record", "--pid", puppet.pid, "--duration", "5s", "--out", recording

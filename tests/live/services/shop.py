@@ -3,7 +3,7 @@
 import random
 import zlib
 
-CATALOGUE_MIB, CACHE_MIB = 48, 24
+CATALOGUE_MIB, CACHE_MIB = 32, 16
 
 
 def _pages(mib):

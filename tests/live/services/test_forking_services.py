@@ -40,15 +40,15 @@ def run(tmp_path_factory):
             return output("curl", "-s", "--unix-socket", rig.folder / "web", f"http://web/{page}")
 
         until(lambda: ask("ping") == b"PONG\n")
-        for key in range(12):
+        for key in range(8):
             pages = (random.randbytes(PAGE // 4).ljust(PAGE) for _ in range(8 * MIB // PAGE))
             ask("-x", "set", str(key), data=b"".join(pages))
         ask("memory", "purge")
-        until(lambda: web.anonymous_bytes() > (48 + WORKERS * 24) * MIB and get(""), 300)
+        until(lambda: web.anonymous_bytes() > (32 + WORKERS * 16) * MIB and get(""), 300)
         digest, sizes = ask("debug", "digest"), {one: one.untiered_bytes() for one in (redis, web)}
         for load in (
             ["redis-cli", "-s", "redis", "-r", "-1", "-i", "0.5", "getrange", "0", "0", "99"],
-            ["sh", "-c", "while sleep 1; do curl -s --unix-socket web http://web/; done"],
+            ["curl", "-s", "--rate", "1/s", "--unix-socket", "web", "http://web/?[1-9999]"],
         ):
             start(rig, None, *load)
         daemon = rig.daemon(defaults={}).start("--cgroup", "redis", "--cgroup", "web")

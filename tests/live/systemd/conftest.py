@@ -7,19 +7,12 @@ from pathlib import Path
 import pytest
 
 from testkit.rig import Cgroup, until
-from tests.live.systemd.host import DAMOND, DROP_INS, MIB, api, run, target, unit_property
+from tests.live.systemd.host import DAMOND, DROP_INS, MIB, TARGET, api, run, target, unit_property
 
 ROOT = Path(__file__).parents[3]
 VERDICT = Path("/run/holder/verdict")
 HELD_MIB = 24
 SITE = 'metrics_address = "127.0.0.1:9477"\ncells = 256'
-TARGET = """
-[targets.holder]
-unit = "holder"
-warmup = "5s"
-horizon = "4s"
-save = "90%"
-"""
 
 
 @pytest.fixture

@@ -10,6 +10,13 @@ DAMOND = "/usr/bin/damond"
 DROP_INS = Path("/etc/damond/damond.toml.d")
 AUDIT_LOG = Path("/var/log/damond/audit.jsonl")
 MIB = 1 << 20
+TARGET = """
+[targets.holder]
+unit = "holder"
+warmup = "5s"
+horizon = "4s"
+save = "90%"
+"""
 
 
 def run(*command, status=0, stdin=None):

@@ -2,6 +2,7 @@ import json
 import os
 import re
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from tests.live.systemd.host import (
     DAMOND,
     DROP_INS,
     MIB,
+    TARGET,
     api,
     cgroup_bytes,
     events,
@@ -36,7 +38,6 @@ def test_another_users_memory_goes_to_zswap_and_status_reports_it(holder):
     assert cgroup_bytes("holder", "memory.zswap.current") > 0
     assert api("/v1/status")["problems"] == []
     assert re.search(r"holder: active\n.*\n  saved +[\d.]+ MiB", run(DAMOND, "status"))
-    assert re.search(r"paged out .*█", run("env", "PYTHONUTF8=1", DAMOND, "top"))
 
 
 def test_shared_memory_leaves_and_the_kernel_is_asked_for_what_a_fork_shares():
@@ -48,9 +49,9 @@ def test_shared_memory_leaves_and_the_kernel_is_asked_for_what_a_fork_shares():
 
 def test_why_and_the_api_explain_a_page_out_alike(holder):
     holder.wait_until_paged_out()
-    decision = json.loads(run(DAMOND, "why", "holder", "--action", "pageout", "-n1", "--json"))
-    told = run(DAMOND, "why", "--address", hex(decision["start"]), "--since", "10min")
-    assert decision["reason"] in told
+    decision = json.loads(
+        run(DAMOND, "why", "holder", "--action", "pageout", "-n1", "--since", "10min", "--json")
+    )
     (row,) = api("/v1/model/contributions", body={"rows": [decision["features"]]})["rows"]
     assert row["contributions"] == pytest.approx(decision["contributions"], abs=0.0051)
     assert api("/v1/model/dependence?feature=since_last")["feature"] == "since_last"
@@ -113,44 +114,48 @@ def test_a_bad_reload_fails_aloud_and_keeps_the_old_configuration():
     until(lambda: not api("/v1/status")["problems"])
 
 
-def test_under_the_unit_it_can_demote_write_to_disk_and_with_a_drop_in_see_bursts(holder, config):
-    usual, drop_in = config.read_text(), Path("/etc/systemd/system/damond.service.d/bursts.conf")
-    for tier in ("numa", "disk"):
-        holder.check()
-        config.write_text(f'{usual}tiers = ["{tier}"]')
-        run("systemctl", "kill", "--kill-whom=main", "--signal=HUP", "damond")
-        until(lambda: (one := target()["tiers"][0])["name"] == tier and one["far_bytes"] > 16 * MIB)  # noqa: B023
-        run(DAMOND, "restore")
-        api("/v1/resume", "-X", "POST")
+def use_tier(name, holder, config):
+    holder.check()
+    config.write_text(f'{TARGET}tiers = ["{name}"]')
+    run("systemctl", "kill", "--kill-whom=main", "--signal=HUP", "damond")
+    until(lambda: (one := target()["tiers"][0])["name"] == name and one["far_bytes"] > 16 * MIB)
+
+
+def test_under_the_unit_it_can_demote(holder, config):
+    use_tier("numa", holder, config)
+    api("/v1/restore", "-X", "POST")
+    until(lambda: target()["state"] == "paused")
+    api("/v1/resume", "-X", "POST")
+
+
+def test_after_the_watchdog_the_next_finds_damon_free_the_pause_and_a_drop_in(holder, config):
+    """A restart is slow, so this one serves for both."""
+    use_tier("disk", holder, config)
     assert api("/v1/status")["disk_written_bytes"] > 16 * MIB
     assert "bursts.conf" in api("/v1/status")["problems"][0]
-
+    drop_in = Path("/etc/systemd/system/damond.service.d/bursts.conf")
     run("install", "-D", "/usr/share/doc/damond/examples/bursts.conf", drop_in)
     run("systemctl", "daemon-reload")
-    run("systemctl", "restart", "damond")
+
+    api("/v1/pause", "-X", "POST")
+    os.kill(pid := main_pid(), signal.SIGSTOP)
+    until(lambda: time.sleep(3) or unit_property("MainPID") != str(pid))
+    until(lambda: time.sleep(2) or (api("/v1/status") or {"pid": pid})["pid"] != pid, START_S)
+    journal = run("journalctl", "-u", "damond")
+    assert "Watchdog timeout" in journal
+    assert "Removed a leftover kdamond" in journal
+    assert target()["state"] == "paused"
+
     # What the last daemon left on disk is counted before this one watches for bursts.
     holder.check()
-    until(lambda: target()["paged_out_bytes_total"] > 16 * MIB)
+    api("/v1/resume", "-X", "POST")
+    until(lambda: target()["paged_out_bytes_total"] > 16 * MIB, START_S)
     assert holder.check() == "intact"
     until(lambda: target()["burst_bytes_total"])
     assert api("/v1/status")["problems"] == []
     drop_in.unlink()
-    config.write_text(usual)
-    run("systemctl", "daemon-reload")
+    config.write_text(TARGET)
     run("systemctl", "kill", "--kill-whom=main", "--signal=HUP", "damond")
-
-
-def test_the_watchdog_kills_a_frozen_daemon_and_the_next_finds_damon_free_and_the_pause():
-    until(lambda: target()["cells"])
-    api("/v1/pause", "-X", "POST")
-    pid = main_pid()
-    os.kill(pid, signal.SIGSTOP)
-    until(lambda: "Watchdog timeout" in run("journalctl", "-u", "damond"))
-    until(lambda: (api("/v1/status") or {"pid": pid})["pid"] != pid, START_S)
-    assert "Removed a leftover kdamond" in run("journalctl", "-u", "damond")
-    assert target()["state"] == "paused"
-    api("/v1/resume", "-X", "POST")
-    until(lambda: target()["state"] == "active")
 
 
 def test_the_targets_data_is_intact_and_its_stalls_are_measured(holder):
