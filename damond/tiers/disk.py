@@ -153,7 +153,7 @@ def _drop_through_mapping(owner: MemoryObject, pages: Ints) -> None:
 
 def _drop_by_reclaim(cgroup: Path, size_bytes: int) -> None:
     """The kernel takes these first, but for the last few. They need no write, and others do."""
-    for wait_s in _WAITS_S[:-3]:
+    for wait_s in _WAITS_S:
         time.sleep(wait_s)
         if not cgroups.memory_stat(cgroup).get("file_writeback"):
             break

@@ -18,8 +18,9 @@ def written_bytes():
 
 @pytest.mark.smoke
 def test_private_and_shared_memory_really_leave_ram_and_come_back_whole(rig, daemon):
-    puppet, before = rig.puppet(text=24, busy=4), written_bytes()
-    puppet.allocate("table", 8, shared=True)
+    puppet, before = rig.puppet(text=16, busy=4), written_bytes()
+    # Up to a MiB of it may stay in the swap cache.
+    puppet.allocate("table", 16, shared=True)
     puppet.repeat("busy", 0.2)
     puppet.cgroup.set("memory.zswap.max", 100 * MIB)
     daemon.follow(puppet, tiers=["disk"])

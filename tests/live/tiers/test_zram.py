@@ -28,7 +28,8 @@ def test_it_serves_by_default_and_takes_only_what_compresses(rig):
     until(lambda: daemon.target().skipped_bytes.get("incompressible", 0) >= 7 * MIB)
     assert 0.35 < daemon.check_saving(puppet.cgroup) < 0.65
     (tier,) = daemon.target().tiers
-    assert (tier.name, tier.far_bytes > 3 * tier.pool_bytes > 15 * MIB) == ("zram", True)
+    # With the pool's gaps, these pages take a third of their size.
+    assert (tier.name, tier.far_bytes > 2.5 * tier.pool_bytes > 15 * MIB) == ("zram", True)
     assert "of zram pool" in damond("status", "--socket", daemon.folder / "socket").stdout
     daemon.control("restore")
     until(lambda: daemon.target().state == "paused")
