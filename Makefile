@@ -99,7 +99,8 @@ bench-wide: test-tools
 	$(DEV)/python -m bench.tracers
 	$(DEV)/python -m bench.training
 	$(DEV)/python -m bench.coarse
-	$(GUEST) --memory 6144 -- python -m bench.scale
+	$(GUEST) --memory 6144 -- python -m bench.scale many sparse burst full sizes
+	$(DEV)/python -m testkit.guest --clock hurried -- python -m bench.scale churn
 	$(GUEST) -- python -m bench.survey
 
 soak: guest-tools
