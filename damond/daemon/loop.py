@@ -89,7 +89,7 @@ class Daemon:
         found, resting = self._watcher.scanner.found, set[str]()
         for name, target in self._targets.items():
             processes = found.get(name, NO_PROCESSES)
-            if target.rests(tick, processes):
+            if target.rests(tick, processes, memory):
                 resting.add(name)
             elif observation := target.observe(tick, processes, memory):
                 plan = target.decide(observation)

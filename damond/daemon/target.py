@@ -101,8 +101,8 @@ class Target:
         if self.plan and (fetched := self.bursts.log(self.plan.time_s)):
             self.tracker.note_burst(fetched, self.plan.time_s)
 
-    def rests(self, tick: Tick, found: TargetProcesses) -> bool:
-        """If the tick shows nothing new and nothing is due, learn from it and measure nothing."""
+    def rests(self, tick: Tick, found: TargetProcesses, memory: Memory) -> bool:
+        """If the tick shows nothing new and nothing is due, learn from it and probe nothing."""
         last, counts, origin_s = self.observation, tick.counts.get(self.name), self.history.origin_s
         if last is None or counts is None or origin_s is None or not found.same_as(self.found):
             return False
@@ -111,7 +111,7 @@ class Target:
             tick.covered_s,
             tick.watched[self.name].cells,
             counts,
-            last.feedback,
+            last.feedback and replace(last.feedback, rooms=self.tracker.rooms(memory)),
             last.own_share,
             last.tiers,
         )
@@ -119,7 +119,7 @@ class Target:
             return False
         if not (self.config.dry_run or self.tracker.is_still(tick.watched[self.name])):
             return False
-        self._unmeasured_s += tick.covered_s
+        self._unmeasured_s += tick.covered_s * (not self.config.dry_run)
         self.observation, self.found = seen, found
         self.decide(seen)
         return True

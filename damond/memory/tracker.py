@@ -205,8 +205,10 @@ class MemoryTracker:
         far_bytes -= told.far_share @ self._watched.cells.size_bytes
         return Reclaim(bool(self.reclaim.usable), float(near_bytes), max(float(far_bytes), 0.0))
 
-    def _rooms(self, memory: Memory) -> tuple[Room, ...]:
+    def rooms(self, memory: Memory) -> tuple[Room, ...]:
         """Each memory limit, with the processes below it."""
+        if not self.ladder.swap:  # A move between nodes changes nothing under a limit.
+            return ()
         members = defaultdict[Path | None, list[int]](list)
         free_bytes: dict[Path | None, float] = {}
         rooms = {cgroup: memory.rooms(cgroup) for cgroup in self._found.cgroups}
@@ -225,8 +227,7 @@ class MemoryTracker:
         """One tick's accesses, with our own taken out and pagemap's put in, and its feedback."""
         fault_s = settings.page_cost_s * NOMINAL["disk"].dearness * self.ladder.has("disk")
         stall_s = self._counters.read(self._found.processes, self._found.own_cgroups, fault_s)
-        # A move between nodes changes nothing under a limit.
-        rooms = self._rooms(memory) if self.ladder.swap else ()
+        rooms = self.rooms(memory)
         self._probe(counts, end_s, any(room.free_bytes < 0 for room in rooms), most_probes)
         reading = self._residency.close_tick(counts, end_s)
         for space, part in self._watched.cells.by_space.items():

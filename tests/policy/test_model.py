@@ -110,3 +110,9 @@ def test_scores_are_those_of_lightgbms_own_package_even_after_pickling():
     assert (ours.contributions(rows.astype(float))[:, [*used, -1]] == shap).all()
     with pytest.raises(ValueError, match="number of features"):
         Trees(ours.text).contributions(rows[:, :2])
+
+
+@pytest.mark.parametrize("key", ["num_class", "num_tree_per_iteration"])
+def test_a_model_with_more_outputs_than_there_is_room_for_is_refused(key):
+    with pytest.raises(ValueError, match="3 outputs"):
+        Trees(model().text.replace(f"\n{key}=1\n", f"\n{key}=3\n"))

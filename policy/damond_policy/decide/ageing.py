@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from damond_policy.arrays import Bools, Floats, Ints, where
+from damond_policy.decide.rest import MAX_REST_S
 from damond_policy.observation import MIN_BURST, Feedback
 from damond_policy.plan import Step
 from damond_policy.predict.features import COLUMN
@@ -207,6 +208,8 @@ class Ageing(Stateful):
         warm = history.watched_s.max(initial=0) >= settings.warmup_s + STEP_EVERY_S
         if not (reclaim.allowed and warm and history.time_s >= self.due_s):
             return None
+        # Page cache leaves at the same pace when a rest has put this step off.
+        steps = 1 + min(history.time_s - self.due_s, MAX_REST_S - STEP_EVERY_S) / STEP_EVERY_S
         self.due_s = history.time_s + STEP_EVERY_S
 
         pool_bytes = float(near_bytes @ (wanted & _quiet(history))) + reclaim.near_bytes
@@ -229,7 +232,7 @@ class Ageing(Stateful):
         else:
             step_bytes = 0
         prices = _price(self.range_cost), _price(self.kernel_cost)
-        return Step(int(step_bytes), cache_share, int(pool_bytes), *prices, why)
+        return Step(int(step_bytes), cache_share * steps, int(pool_bytes), *prices, why)
 
     def _stepping(self, history: History) -> bool:
         return history.time_s - self.stepped_s < _KERNEL_MEMORY_S

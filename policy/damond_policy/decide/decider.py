@@ -106,9 +106,7 @@ class Decider(Stateful):
         self._back_off(history, tier, settings)
         self.placement.measure(scores, tier, settings)
         if scores.observation.feedback:
-            late_s = min(now_s - self.decided_s - history.tick_s, _MAX_LATE_S)
-            self.late_s = max(late_s, self.late_s * math.exp(-history.tick_s / _LATE_MEMORY_S))
-            self.decided_s = now_s
+            self.note_lateness(history)
         elapsed_s = min(history.tick_s, 1.5 * scores.observation.covered_s)
         tick_bytes = settings.move_bytes_per_s * elapsed_s
         self.credit_bytes = min(self.credit_bytes + tick_bytes, tick_bytes)
@@ -169,6 +167,12 @@ class Decider(Stateful):
         due_s = float(waits_s.min(initial=due_s, where=waits_s > 0))
         moves = np.sort(pageout), sink, np.sort(prefetch), protect, refresh
         return Choice(*moves, short, *held, due_s)
+
+    def note_lateness(self, history: History) -> None:
+        """At every live tick."""
+        late_s = min(history.time_s - self.decided_s - history.tick_s, _MAX_LATE_S)
+        self.late_s = max(late_s, self.late_s * math.exp(-history.tick_s / _LATE_MEMORY_S))
+        self.decided_s = history.time_s
 
     def _sink(self, tier: Feedback, best: Ints, far_bytes: Floats, prefetch: Ints) -> Ints:
         """The far cells that have turned out to be idle for long enough to go further."""

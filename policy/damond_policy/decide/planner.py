@@ -46,8 +46,8 @@ class Planner(Stateful):
     ) -> Plan:
         """A tick that the rest covers. Its plan has no moves, and the last decision's scores."""
         self.rest.rested_s += observation.covered_s
-        self.decider.decided_s = observation.time_s
         if observation.feedback:
+            self.decider.note_lateness(history)
             self.ageing.note_samples(history)
         if not (self._latest and self._latest.cells is observation.cells):
             self._latest = self._plan(scores(), Choice.nothing(len(observation.cells)), settings)

@@ -8,7 +8,7 @@ import weakref
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_void_p
 from functools import cache
 from importlib.metadata import distribution
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,8 +24,8 @@ _ROW_MAJOR, _FIRST_TREE, _ALL_TREES = 1, 0, -1
 def _library() -> ctypes.CDLL:
     library = ctypes.CDLL(str(distribution("lightgbm").locate_file("lightgbm/lib/lib_lightgbm.so")))
     library.LGBM_GetLastError.restype = c_char_p
-    given, out = (c_void_p, c_void_p, *[c_int] * 7, c_char_p), (POINTER(c_int64), c_void_p)
-    library.LGBM_BoosterPredictForMat.argtypes = given + out
+    types: list[Any] = [c_void_p, c_void_p, *[c_int] * 7, c_char_p, POINTER(c_int64), c_void_p]
+    library.LGBM_BoosterPredictForMat.argtypes = types
     return library
 
 
@@ -46,9 +46,14 @@ class Trees:
         )
         # At exit, another thread may still be scoring.
         weakref.finalize(self, library.LGBM_BoosterFree, self._handle).atexit = False
-        _check(library.LGBM_BoosterNumModelPerIteration(self._handle, byref(count)))
-        if count.value != 1:
-            raise ValueError(f"it has {count.value} outputs")
+        # A file can set these apart, and LightGBM spaces its results by either.
+        for outputs in (
+            library.LGBM_BoosterNumModelPerIteration,
+            library.LGBM_BoosterGetNumClasses,
+        ):
+            _check(outputs(self._handle, byref(count)))
+            if count.value != 1:
+                raise ValueError(f"it has {count.value} outputs")
 
     def __reduce__(self) -> tuple[type[Self], tuple[str]]:
         return type(self), (self._text,)
@@ -62,7 +67,7 @@ class Trees:
 
     def _predict(self, rows: Floats, kind: int, out: Floats) -> Floats:
         """LightGBM refuses rows with another number of columns, so `out` is large enough."""
-        rows = np.ascontiguousarray(rows)
+        rows = np.ascontiguousarray(rows, rows.dtype if rows.dtype in _DATA_TYPES else float)
         table = rows.ctypes.data, _DATA_TYPES[rows.dtype], *rows.shape, _ROW_MAJOR
         asked = kind, _FIRST_TREE, _ALL_TREES, b"num_threads=1"
         predict = _library().LGBM_BoosterPredictForMat
