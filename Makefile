@@ -14,9 +14,9 @@ TARGET_TESTS := $(patsubst %,tests/live/daemon/test_%.py,shared survey targets u
 ELSEWHERE := $(patsubst %,tests/live/%,systemd services no_damon kubernetes tiers) \
 	$(HARM_TESTS) $(TARGET_TESTS)
 # The longest first.
-CHECKS := test-kubernetes test-systemd test-services test-live test-targets test-host test-tiers \
-	test-smoke test-no-damon
-TOGETHER = $(MAKE) --no-print-directory --jobs=5 --keep-going --output-sync=target
+CHECKS := test-kubernetes test-systemd test-services test-live test-targets test-tiers test-host \
+	test-smoke lint test-no-damon
+TOGETHER = $(MAKE) --no-print-directory --jobs=6 --keep-going --output-sync=target
 LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.15 \
 	--generate-hashes --no-header --no-annotate
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2> /dev/null
@@ -30,7 +30,7 @@ TEST_PACKAGES := chromium dbus curl file linux-perf trace-cmd init-system-helper
 	dmsetup gunicorn
 BENCH_PACKAGES := default-jdk-headless nodejs oomd postgresql
 
-.PHONY: demo demo-live test lint $(CHECKS) model bench bench-wide soak bench-live bench-tiers \
+.PHONY: demo demo-live test $(CHECKS) model bench bench-wide soak bench-live bench-tiers \
 	bench-defaults deb image lock dev guest-tools test-tools FORCE
 .DELETE_ON_ERROR:
 
@@ -42,7 +42,7 @@ demo-live: guest-tools
 
 # A guest's clock counts its instructions, so sharing the cores makes it slower, but never late.
 test: test-tools
-	$(TOGETHER) lint image .guest/kubernetes/.fetched
+	$(TOGETHER) image .guest/kubernetes/.fetched
 	$(TOGETHER) --assume-old=deb --assume-old=image $(CHECKS)
 
 lint: dev

@@ -10,17 +10,10 @@ from pathlib import Path
 
 from bench import kdamonds
 from bench.live.meters import task_cpu_s
-from bench.reading import cost_of
 from damond.api.status import Status
-from testkit.rig import DAMOND, MIB, Daemon, Puppet, Rig, until
+from testkit.rig import MIB, Daemon, Puppet, Rig, until
 
 SIZES_MIB, TICKS, FEW_SNAPSHOTS = (32, 256, 4080), 40, 1
-
-
-def _imports_rss_bytes() -> int:
-    python = Path(DAMOND).with_name("python")
-    code = "import lightgbm, numpy, psutil, pydantic, pyroute2, structlog"
-    return cost_of([python, "-c", code]).peak_bytes
 
 
 def _damond(daemon: Daemon, puppet: Puppet) -> tuple[Status, Status]:
@@ -82,7 +75,6 @@ def main() -> None:
             f" | {own_s / peer_s:.3f} | {last.cost.rss_bytes / MIB:.0f} |",
             flush=True,
         )
-    print(f"The RSS target is 100 MiB. The six core imports take {_imports_rss_bytes() / MIB:.0f}.")
 
 
 if __name__ == "__main__":

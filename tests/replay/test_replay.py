@@ -243,5 +243,5 @@ def test_a_page_beside_an_exabyte_is_replayed(damond, tmp_path):
 def test_replay_loads_no_library_that_only_training_or_the_audit_log_needs(short):
     command = [sys.executable, "-X", "importtime", "-m", "damond", "replay", short]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "lightgbm.basic" in imports
-    assert not [name for name in ("sklearn.base", "structlog") if name in imports]
+    assert "damond_policy.predict.trees" in imports
+    assert not [name for name in ("sklearn.base", "scipy", "structlog") if name in imports]
