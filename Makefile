@@ -3,6 +3,7 @@ DEV := .venv/bin
 SERVICE := .venv-service/bin
 # With two emulated cores, one spins whenever a busy host has taken the other off its CPU.
 GUEST := $(DEV)/python -m testkit.guest --cpus 1
+HURRIED_GUEST := $(DEV)/python -m testkit.guest --clock hurried
 PYTEST := pytest -q -p no:cacheprovider --durations=12
 TEST_GUEST := $(DEV)/python -m testkit.guest --clock counted --timeout 4000
 # Loading the other plugins would take each guest half a minute.
@@ -100,12 +101,12 @@ bench-wide: test-tools
 	$(DEV)/python -m bench.training
 	$(DEV)/python -m bench.coarse
 	$(GUEST) --memory 6144 -- python -m bench.scale many sparse burst full sizes
-	$(DEV)/python -m testkit.guest --clock hurried -- python -m bench.scale churn
+	$(HURRIED_GUEST) -- python -m bench.scale churn
 	$(GUEST) -- python -m bench.survey
 
 soak: guest-tools
 	$(DEV)/python -m bench.week
-	$(DEV)/python -m testkit.guest --clock hurried -- python -m bench.soak
+	$(HURRIED_GUEST) -- python -m bench.soak
 
 bench-defaults: guest-tools
 	for case in sqlite-scans.1 sqlite-scans.2 sqlite-scans.3 surprise.1; do \

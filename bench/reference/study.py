@@ -69,6 +69,5 @@ def reference_model(seed: int = 0, count: int = 10_000) -> tuple[lightgbm.Booste
     parts = [as_in_the_study(all_rows(generate(name, seed))) for name in WORKLOADS]
     rows = future(WorkloadRows.join(parts)).at_most(count, seed).features
     columns = [COLUMN[name] for name in TEN]
-    return lightgbm.Booster(model_str=fit_reference(parts, TEN).text), np.ascontiguousarray(
-        rows[:, columns]
-    )
+    booster = lightgbm.Booster(model_str=fit_reference(parts, TEN).text)
+    return booster, np.ascontiguousarray(rows[:, columns])
