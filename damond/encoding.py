@@ -1,10 +1,14 @@
 """JSON as the audit log and the API write it: compact, with NaN as null."""
 
+import re
 from typing import Any
 
 import msgspec
 
 from damond.text import printable
+
+# JSON may leave these controls as they are, but some terminals obey them.
+_C1 = re.compile(rb"\xc2([\x80-\x9f])")
 
 
 def _plain(value: Any) -> Any:
@@ -22,6 +26,7 @@ def _escaped(value: Any) -> Any:
 
 def to_json(value: object) -> bytes:
     try:
-        return msgspec.json.encode(value, enc_hook=_plain)
+        data = msgspec.json.encode(value, enc_hook=_plain)
     except UnicodeEncodeError:  # A process may name itself with bytes that aren't UTF-8.
-        return msgspec.json.encode(_escaped(msgspec.to_builtins(value, enc_hook=_plain)))
+        data = msgspec.json.encode(_escaped(msgspec.to_builtins(value, enc_hook=_plain)))
+    return _C1.sub(lambda found: b"\\u%04x" % ord(found[1]), data)

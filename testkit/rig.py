@@ -335,6 +335,15 @@ class Rig(ExitStack):
         self.callback(Path(path).write_text, old.split("[")[-1].split("]")[0])
         Path(path).write_text(str(value))
 
+    def full_disk(self):
+        """Returns the file that fills it."""
+        (disk := self.folder / "disk").mkdir()
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "none", disk], check=True)
+        self.callback(subprocess.run, ["umount", "--lazy", disk], check=True)
+        with suppress(OSError):
+            (disk / "filler").write_bytes(bytes(2 * MIB))
+        return disk / "filler"
+
     def foreign_kdamond(self, pid, slots=1):
         """Another tool's kdamond, in slot 0."""
         store(KDAMONDS / "nr_kdamonds", slots)

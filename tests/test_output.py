@@ -1,8 +1,10 @@
+import json
 import signal
 from pathlib import Path
 
 import pytest
 
+from damond.encoding import to_json
 from damond.output import OutputKind, whole_file
 from damond_policy.errors import InputError
 
@@ -53,3 +55,9 @@ def test_a_killed_command_leaves_no_draft(tmp_path):
     with pytest.raises(SystemExit, match="143"), whole_file(tmp_path / "out"):
         signal.raise_signal(signal.SIGTERM)
     assert (list(tmp_path.iterdir()), signal.getsignal(signal.SIGTERM)) == ([], signal.SIG_DFL)
+
+
+def test_json_keeps_its_text_but_cannot_drive_a_terminal():
+    name = "a\x1b[2J\x9b2J é€"
+    data = to_json({"name": name})
+    assert (json.loads(data), data.decode().isprintable()) == ({"name": name}, True)

@@ -60,6 +60,7 @@ def plans(options: argparse.Namespace) -> list[Plan]:
             measure_s if options.measure is None else options.measure,
             model,
             guests.tier(guest),
+            options.clock,
         )
 
     return [
@@ -75,13 +76,10 @@ def boot(plan: Plan, out: Path) -> int:
     memory_mib = tier.guest_mib(plan)
     # With two emulated cores, one spins whenever the host has taken the other off its CPU.
     machine = f"--cpus 1 --memory {memory_mib} --swap {2 * memory_mib + 2048}".split()
-    machine += [
-        "--timeout",
-        str(plan.duration_s + 900),
-        "--output",
-        str(out),
-        *tier.machine_options,
-    ]
+    # A counted second takes as long as the host needs for it.
+    timeout_s = plan.duration_s * (1 if plan.clock == "real" else 10) + 900
+    machine += ["--clock", plan.clock, "--timeout", str(timeout_s), "--output", str(out)]
+    machine += tier.machine_options
     trial = ["-m", "bench.live", "--out", str(out), "trial", msgspec.json.encode(plan).decode()]
     guest = ["setpriv", "--pdeathsig", "TERM", sys.executable, "-m", "testkit.guest"]
     # Two large guests at once would need twice the memory.
@@ -125,6 +123,12 @@ def report(options: argparse.Namespace) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.live")
     parser.add_argument("--out", type=Path, default=RESULTS, help="the folder of results")
+    parser.add_argument(
+        "--clock",
+        choices=("real", "counted"),
+        default="real",
+        help="on a counted one, a busy host can't starve a guest; results go to OUT/counted",
+    )
     commands = parser.add_subparsers(required=True)
     runner = commands.add_parser("run", help="measure")
     runner.set_defaults(handler=run)
@@ -148,6 +152,8 @@ def main() -> int:
     inner.set_defaults(handler=run_trial)
     inner.add_argument("plan")
     options = parser.parse_args()
+    if options.clock != "real":
+        options.out /= options.clock
     return int(options.handler(options))
 
 

@@ -21,6 +21,7 @@ class Plan(Struct, frozen=True):
     measure_s: float
     model: str | None = None
     tier: str = USUAL_TIER
+    clock: str = "real"
 
     @property
     def duration_s(self) -> float:

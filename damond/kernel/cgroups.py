@@ -68,11 +68,24 @@ def units() -> list[Path]:
     return below(ROOT, lambda cgroup: cgroup.name.endswith(".slice"))
 
 
+def listed(pattern: str) -> list[str]:
+    """The paths from the root that a shell pattern matches, with files among them."""
+    # Path.glob raises if a cgroup is removed under it, and glob's own `**` recurses.
+    head, deep, tail = f"/{pattern}/".rpartition("/**/")
+    if not deep:
+        return glob.glob(pattern, root_dir=ROOT)  # noqa: PTH207
+    tops = matching(head[1:]) if head else [ROOT]
+    return [
+        os.path.relpath(folder / name, ROOT)
+        for folder in sorted({each for top in tops for each in (top, *below(top, bool))})
+        for name in glob.glob(tail[:-1] or ".", root_dir=folder)  # noqa: PTH207
+        if folder / name != ROOT
+    ]
+
+
 def matching(pattern: str) -> list[Path]:
-    """The cgroups that a shell pattern matches, from the root."""
-    # Path.glob raises if a cgroup is removed under it.
-    found = glob.glob(f"{pattern}/", root_dir=ROOT, recursive=True)  # noqa: PTH207
-    return [ROOT / name for name in found]
+    """The cgroups among those."""
+    return list(filter(os.path.isdir, (ROOT / name for name in listed(pattern))))
 
 
 def _listings(cgroup: Path) -> Iterator[tuple[Path, set[int]]]:

@@ -9,6 +9,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from damond_policy.arrays import Bools, Ints
 _MADV_POPULATE_READ = 22
 # In a run this short, holes among swapped pages aren't worth the calls that would tell them apart.
 _HOLES_KNOWN_FROM_PAGES = 64
+_SEARCH_PAGES = 256
 _NEAR_BYTES = 2 << 20
 # A tmpfs has no disk, so its major number is 0.
 _MAPPING = re.compile(rb"^(\w+)-(\w+) \S+ \S+ (00):(?!00 )(\w+) (\d+) *(/SYSV)?", re.MULTILINE)
@@ -100,7 +102,8 @@ class File:
         in_ram = self.in_ram(start, end)
         flags = np.where(in_ram, np.uint8(PRESENT | EXCLUSIVE), np.uint8(0))
         # mincore can't tell swap from holes, nor the swap cache from the file's. Counts can.
-        pending = [(0, len(flags))]
+        # The kernel looks up each swapped page at each count, so the search begins with short runs.
+        pending = list(pairwise([*range(0, len(flags), _SEARCH_PAGES), len(flags)]))
         while pending:
             first, stop = pending.pop()
             cached, swapped = self.counts(start + first * PAGE_BYTES, start + stop * PAGE_BYTES)

@@ -1,6 +1,8 @@
 """The pages that stand for a cell in pagemap: all of a small cell, four stripes of a large one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -37,19 +39,23 @@ class Probes:
     def take(self, index: Ints) -> Self:
         return type(self)(self.start[index], self.pages[index])
 
-    def read(self, ladder: Ladder, owner: MemoryObject, avoid: Ints) -> Flags:
-        """The flags of cells of one object. Pages of the blocks to `avoid` can't move."""
+    def rows(self, of_ranges: Callable[[Ints], Flags]) -> Flags:
+        """A value for each page, from a function that takes the ranges."""
         real = self.pages > 0
         spans = np.column_stack([self.start[real], (self.start + self.pages * PAGE_BYTES)[real]])
-        found = ladder.page_flags(owner, spans)
-        if len(found) < len(self.start) * PROBE_PAGES:
+        if len(found := of_ranges(spans)) < len(self.start) * PROBE_PAGES:
             padded = np.zeros((*self.pages.shape, STRIPE_PAGES), np.uint8)
             padded[np.arange(STRIPE_PAGES) < self.pages[..., None]] = found
             found = padded
+        return found.reshape(-1, PROBE_PAGES)
+
+    def read(self, ladder: Ladder, owner: MemoryObject, avoid: Ints) -> Flags:
+        """The flags of cells of one object. Pages of the blocks to `avoid` can't move."""
+        found = self.rows(partial(ladder.page_flags, owner))
         if len(avoid):
             stripes = found.reshape(-1, STRIPE_PAGES)
             stripes[np.isin(self.start.ravel() // BLOCK_BYTES, avoid)] &= ~np.uint8(EXCLUSIVE)
-        return found.reshape(-1, PROBE_PAGES)
+        return found
 
     def middles(self) -> Ints:
         """A probed page near the middle of each cell, as a range."""

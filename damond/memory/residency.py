@@ -1,5 +1,6 @@
 """Following one target's pages through probes and moves."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -124,6 +125,15 @@ class Residency:
             rank = np.where(pages.suspect & (counts > 0), -1, pages.probed_s)
             index = np.sort(index[np.argsort(rank[index], kind="stable")[:most]])
         return index
+
+    def acquit(self, index: Ints, in_ram: Callable[[Ints], Flags], stale_s: Floats) -> Ints:
+        """Drop the cells that are due only for far pages, if none of those is in RAM."""
+        due = self._pages.probed_s[index] <= stale_s[index]
+        if len(suspects := index[~due]):
+            found = self.probes.take(suspects).rows(in_ram)
+            due[~due] = (self._pages.swapped[suspects] & found).any(axis=1)
+            self._pages.suspect[index[~due]] = False
+        return index[due]
 
     def absorb(self, index: Ints, flags: Flags, now_s: float) -> None:
         """Take in a probe of some cells. Pages that have come back are the target's doing."""

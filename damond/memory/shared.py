@@ -85,6 +85,12 @@ class SharedMemory:
             parts = [file.flags(*span) for span in ranges.joined(spans).tolist()]
         return np.concatenate([np.empty(0, np.uint8), *parts])
 
+    def in_ram(self, spans: Ints) -> Flags:
+        """1 for each page that is, or is in the swap cache. It costs a fraction of `page_flags`."""
+        with self._opened() as file:
+            parts = [file.in_ram(*span) for span in ranges.joined(spans).tolist()]
+        return np.concatenate([np.empty(0, np.uint8), *parts])
+
     def far_ranges(self) -> Ints:
         """The mover looks at each page, so all that may have left will do."""
         return self.tiered

@@ -26,6 +26,7 @@ from damond.memory.outcomes import Outcome, Outcomes
 from damond.memory.process_counters import ProcessCounters
 from damond.memory.reclaim import KernelReclaim
 from damond.memory.residency import Residency
+from damond.memory.shared import SharedMemory
 from damond.targets.scanner import TargetProcesses
 from damond.tiers.ladder import Ladder
 from damond.tiers.terms import NOMINAL
@@ -319,9 +320,13 @@ class MemoryTracker:
             if news and (news.children or news.child_ended):
                 self._had_child_s[process] = now_s
         due = residency.due(counts, faulted, swapped_in, stale_s, most)
-        for space, index in self._batches(due, np.ones(len(due), int), CELLS_PER_READ):
-            owner = self._objects.get(space) or self._watched.objects[space]
+        for space, batch in self._batches(due, np.ones(len(due), int), CELLS_PER_READ):
+            index, owner = batch, self._objects.get(space) or self._watched.objects[space]
             try:
+                if isinstance(owner, SharedMemory):
+                    index = residency.acquit(batch, owner.in_ram, stale_s)
+                if not len(index):
+                    continue
                 flags = residency.probes.take(index).read(self.ladder, owner, self._avoided(owner))
             except OSError:  # It has gone, or is a file that can't be opened just now.
                 continue

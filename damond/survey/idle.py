@@ -32,19 +32,25 @@ class Reading:
     idle_bytes: int = 0
     most_idle_bytes: int = 0
     """If the processes that share memory all used the same pages of it."""
+    forked_idle_bytes: int = 0
+    """The part of `idle_bytes` that several processes map, which only the kernel can take."""
     groups: set[Path] = field(default_factory=set)
     doubts: set[str] = field(default_factory=set)
     """Keys of `result.DOUBTS`."""
 
-    def add(self, kind: str, seen: list[Seen]) -> None:
-        """Take in all mappings of one piece of memory. They tell how much was used, not what."""
-        size_bytes = sum(each.resident_share_bytes for each, _ in seen)
+    def add(self, kind: str, seen: list[Seen], file_bytes: int = 0) -> None:
+        """Take in all mappings of one piece of memory. They tell how much was used, not what.
+
+        A file's `file_bytes` in RAM include the pages that no process has mapped just now.
+        """
+        size_bytes = max(sum(each.resident_share_bytes for each, _ in seen), file_bytes)
         self.kinds[kind] += size_bytes
         if size_bytes < MIN_BLOCK_BYTES or not any(watched for _, watched in seen):
             return
         used = [max(m.referenced_bytes, 0 if watched else m.private_bytes) for m, watched in seen]
-        own = (max(each.private_bytes - n, 0) for (each, _), n in zip(seen, used, strict=True))
-        idle_bytes = max(size_bytes - sum(used), sum(own))
+        own = sum(max(each.private_bytes - n, 0) for (each, _), n in zip(seen, used, strict=True))
+        idle_bytes = max(size_bytes - sum(used), own)
+        self.forked_idle_bytes += (idle_bytes - own) * (kind == "forked")
         self.idle_bytes += idle_bytes
         self.most_idle_bytes += max(size_bytes - max(used), idle_bytes)
 
@@ -89,6 +95,7 @@ class IdleMeter:
     def _read(self, pids: Set[int], host: Host) -> Reading:
         reading, forked, pinned_bytes = Reading(), list[Seen](), 0
         shared, hugetlb = defaultdict[shmem.FileId, list[Seen]](list), dict[object, int]()
+        file_bytes = Counter[shmem.FileId]()
         for pid in pids:
             try:
                 process = Process(pid)
@@ -113,16 +120,26 @@ class IdleMeter:
                     hugetlb[mapping.file, mapping.offset] = mapping.end - mapping.start
                 elif kind == "tmpfs" and host.mappers[mapping.file] <= pids:
                     shared[mapping.file].append(seen)
+                    if mapping.end - mapping.start > file_bytes[mapping.file]:
+                        file_bytes |= Counter({mapping.file: _in_ram_bytes(process, mapping)})
                 else:
                     reading.skipped[kind.replace("tmpfs", "shared")] += mapping.resident_share_bytes
         for family in _overlapping(forked):
             reading.add("forked", family)
-        for mappings in shared.values():
-            reading.add("shared", mappings)
+        for file, mappings in shared.items():
+            reading.add("shared", mappings, file_bytes[file])
         reading.skipped["hugetlb"] = sum(hugetlb.values())
         # A device's accesses set no bit, and nothing tells which pages it has pinned.
         reading.idle_bytes = max(reading.idle_bytes - pinned_bytes, 0)
         return reading
+
+
+def _in_ram_bytes(process: Process, mapping: Mapping) -> int:
+    """What a database's ended connections have loaded is in no process's smaps."""
+    start, end = mapping.start, mapping.end
+    with suppress(OSError), shmem.opened(process, start, end, mapping.file) as file:
+        return file.counts(mapping.offset, mapping.offset + end - start)[0] * files.PAGE_BYTES
+    return 0
 
 
 def _has_shared_memory(process: Process) -> bool:
@@ -140,7 +157,7 @@ def _classified(process: Process) -> Iterator[tuple[str, Mapping]]:
         cause, size_bytes = skipped_for(mapping), mapping.end - mapping.start
         if b" ht" in mapping.flags:
             yield "hugetlb", mapping
-        elif not mapping.resident_bytes:
+        elif not (mapping.resident_bytes or cause == "shared"):
             continue
         elif mapping.file.inode and not (cause and mapping.file.device in devices()):
             continue  # Page cache, or the few pages that were copied from it.

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from damond import paths
 from damond.report.document import ReportBlock, Table, Text, print_blocks
 from damond.survey.result import DOUBTS, Result, Service
-from damond.units import format_count, format_duration, format_size
+from damond.units import format_count, format_size
+from damond_policy.durations import duration_text
 
-_MIN_ROWS = 15
+# Besides those that are worth it, this many get a row if they have this much.
+_MIN_ROWS, _MIN_ROW_BYTES = 15, 8 << 20
 _MAX_NAMED = 8
 _MIN_KIND_SHARE = 0.1
 _KIND_WORDS = {"file_cache": "page cache"}
@@ -25,15 +27,16 @@ def show(result: Result) -> None:
 
 
 def _blocks(result: Result) -> Iterator[ReportBlock]:
-    services, length = result.services, format_duration(round(result.duration_s))
+    services, length = result.services, duration_text(round(result.duration_s))
     if not services:
         yield Text("No service or container was found: no cgroup below the root has a process.")
         return
     early = ", until it was interrupted" * result.interrupted
     yield Text(f"Watched {format_count(len(services), 'service')} for {length}{early}.")
-    shown = [e for n, e in enumerate(services) if n < _MIN_ROWS or e.worth_it or e.target]
+    large = [each for each in services if each.memory_bytes >= _MIN_ROW_BYTES][:_MIN_ROWS]
+    shown = [each for each in services if each.worth_it or each.target or each in large]
     yield Table.of(
-        shown,
+        shown := shown or services[:1],
         ("Service", lambda each: each.name),
         ("Kind of memory", _kinds),
         ("Memory", lambda each: format_size(each.memory_bytes)),

@@ -15,7 +15,7 @@ from damond.api.status import Status, TargetStatus
 from damond.config.load import load_config
 from damond.config.schema import Config
 from damond.daemon.signals import Signals
-from damond.kernel import cgroups
+from damond.kernel import cgroups, moves
 from damond.kernel.memory import Memory
 from damond.replay.forecast import DAEMON_BYTES, POOL_SHARES
 from damond.report import terminal
@@ -25,7 +25,10 @@ from damond.survey.idle import IdleMeter, Reading
 from damond.survey.result import Result, Service
 from damond.targets import names
 from damond.targets.discovery import Host
+from damond.targets.scanner import NO_PROCESSES
 from damond.tiers.host import HostTiers
+from damond.tiers.ladder import Ladder
+from damond.units import format_size
 from damond_policy.errors import DamondError, InputError
 
 # A target costs cells and CPU, so it has to free this much, and this share of its memory.
@@ -54,16 +57,18 @@ def survey(duration_s: float, socket: Path | None) -> Result:
             meters[cgroup].begin(pids)
         watched_s = _watch(meters, duration_s, signals, progress)
         status, host, memory = ask() or status, Host(), Memory()
-        found = list(_targets(status))
+        found, tiers = list(_targets(status)), HostTiers()
+        ladder = Ladder.of(tiers, config.defaults.tiers, NO_PROCESSES, memory, node=False)
         for cgroup, pids in progress.track(_untiered(status).items(), description="Reading"):
             reading = (meters.get(cgroup) or IdleMeter(cgroup)).read(pids, host)
             if cgroup not in meters:
                 reading.doubts.add("late")
+            remarks += _leave_out_what_would_stay(cgroup, reading, ladder)
             found.append(_service(cgroup, reading, memory))
     found.sort(key=lambda each: (-each.saving_bytes, -each.idle_bytes, -each.memory_bytes))
     worth = [each for each in found if each.worth_it]
     saving_bytes, own_bytes = sum(e.saving_bytes for e in worth), 0 if status else DAEMON_BYTES
-    lacking = HostTiers().findings([config.defaults.tiers])
+    lacking = tiers.findings([config.defaults.tiers])
     remarks += [f"Nothing can move yet: {e}" for e in lacking if e.fix and e.needed_for == "moving"]
     return Result(
         duration_s=watched_s,
@@ -116,6 +121,20 @@ def _freed_bytes(*far_bytes: float) -> list[int]:
 
 def _below_root(cgroup: Path) -> str:
     return str(cgroup.relative_to(cgroups.ROOT))
+
+
+def _leave_out_what_would_stay(cgroup: Path, reading: Reading, ladder: Ladder) -> Iterator[str]:
+    """What forks share leaves for swap only by the kernel's reclaim. Yields why it can't."""
+    size_bytes, stat = reading.forked_idle_bytes, cgroups.memory_stat(cgroups.charged(cgroup))
+    if ladder.node or not ladder.swap or size_bytes < WORTH_BYTES:
+        return
+    why = ladder.swap.reclaim_hold_reason(stat, incompressible=False)
+    if why := why or moves.reclaim_refusal(cgroups.charged(cgroup)):
+        reading.idle_bytes = reading.most_idle_bytes = max(reading.idle_bytes - size_bytes, 0)
+        yield (
+            f"{names.of_cgroup(cgroup)} has {format_size(size_bytes)} more that is idle, but its "
+            f"processes share that, and the kernel can't be asked to move it: {why}."
+        )
 
 
 def _service(cgroup: Path, reading: Reading, memory: Memory) -> Service:

@@ -1,6 +1,5 @@
 """A target for each cgroup that a pattern matches."""
 
-import glob
 import os
 import time
 from collections.abc import Container, Sequence
@@ -51,7 +50,7 @@ def _listing(configured: Sequence[TargetConfig]) -> dict[str, TargetConfig]:
         path.rstrip("/"): target
         for target in reversed(configured)
         if target.each
-        for path in glob.glob(target.match, root_dir=cgroups.ROOT, recursive=True)  # noqa: PTH207
+        for path in cgroups.listed(target.match)
     }
 
 

@@ -5,11 +5,12 @@ import os
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import or_
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from damond.audit.journal import say
 from damond.config.schema import Kind, TargetConfig
@@ -52,6 +53,28 @@ class TrackedProcess:
     used_bytes: int = 0
     kin: Kin = (0, 0)
     claimed_blocks: int = 0
+    changing: bool = False
+    """Whether it had changed when it was last looked at."""
+
+
+class _Crowd(NamedTuple):
+    """Processes whose surveys share `CPU_SHARE`."""
+
+    size: int
+    cost_s: float
+
+    @classmethod
+    def of(cls, processes: Iterable[TrackedProcess]) -> Self:
+        costs_s = [each.survey_cost_s for each in processes]
+        return cls(len(costs_s), sum(costs_s))
+
+    def rest_s(self, cost_s: float) -> float:
+        """Between surveys of one of them. A small one needn't wait for the large ones."""
+        return min(cost_s * self.size, self.cost_s) / CPU_SHARE
+
+
+Crowds = tuple[_Crowd, _Crowd]
+"""The processes that are changing, and all."""
 
 
 @dataclass(frozen=True)
@@ -166,6 +189,8 @@ class ProcessScanner:
         targets, roots = self._wanted
         host, taken, known = Host(), {os.getpid()}, {}
         kept = min(_KEPT_FOR_EACH, MAX_PROCESSES // max(len(targets), 1))
+        every = [one for each in self._known.values() for one in each.tracked.values()]
+        crowds = _Crowd.of(one for one in every if one.changing), _Crowd.of(every)
         for later, target in zip(range(len(targets) - 1, -1, -1), targets, strict=True):
             key = _key(target)
             old = self._known.get(key)
@@ -177,7 +202,7 @@ class ProcessScanner:
             else:
                 pids = host.matching(target)
             most = MAX_PROCESSES + 1 - len(taken) - kept * later
-            found = _track(pids - taken, old, most, host.pids)
+            found = _track(pids - taken, old, most, host.pids, crowds)
             known[key] = _with_shared(found, old or TargetProcesses(), host, pids - taken)
             if old is None and not pids and target.kind != "pid":
                 say(f"no process matches {target.kind} {target.match} yet", target.name)
@@ -190,7 +215,7 @@ def _key(target: TargetConfig) -> tuple[str, Kind, str]:
 
 
 def _track(
-    pids: set[int], old: TargetProcesses | None, most: int, listed: Set[int]
+    pids: set[int], old: TargetProcesses | None, most: int, listed: Set[int], crowds: Crowds
 ) -> TargetProcesses:
     """A process that began after the host's were `listed` is judged in the next round."""
     tracked, problem, known = {}, None, old.tracked if old else {}
@@ -206,13 +231,14 @@ def _track(
             if process and process.alive():
                 family = old.families.get(process.identity[2]) if old else None
                 claimed = family.survey.pieces if family else _NONE
-                tracked[pid] = _surveyed(known[pid], kin[process.identity[2]], claimed)
+                tracked[pid] = _surveyed(known[pid], kin[process.identity[2]], claimed, crowds)
             elif process and process.exited():
                 continue  # If the pid is in use again, the next round judges its new owner.
             else:
                 # A newcomer waits a round, which spares the grid from short-lived processes.
                 new = TrackedProcess(_placed(PrivateMemory(process := Process(pid))))
-                tracked[pid] = new if old else _surveyed(new, (1, hash(frozenset([pid]))), _NONE)
+                alone = 1, hash(frozenset([pid]))
+                tracked[pid] = new if old else _surveyed(new, alone, _NONE, crowds)
         except ProcessLookupError:
             if process and not process.exited() and pid in known:  # In the middle of an exec.
                 tracked[pid] = TrackedProcess(PrivateMemory(process, known[pid].memory.cgroup))
@@ -259,11 +285,12 @@ def _placed(memory: PrivateMemory) -> PrivateMemory:
     return memory if same else replace(memory, cgroup=cgroup, hold_reason=reason)
 
 
-def _surveyed(old: TrackedProcess, kin: Kin, claimed: Ints) -> TrackedProcess:
+def _surveyed(old: TrackedProcess, kin: Kin, claimed: Ints, crowds: Crowds) -> TrackedProcess:
     """The same process, surveyed again if that is due."""
     process, now_s = old.memory.process, time.monotonic()
     age_s, rest_s = now_s - old.surveyed_s, old.survey_cost_s / CPU_SHARE
-    old = replace(old, memory=_placed(old.memory))
+    if (memory := _placed(old.memory)) is not old.memory:
+        old = replace(old, memory=memory)
     if age_s < max(MIN_SURVEY_AGE_S, rest_s):
         return old
     began_s = time.thread_time()
@@ -272,9 +299,12 @@ def _surveyed(old: TrackedProcess, kin: Kin, claimed: Ints) -> TrackedProcess:
     # A fork or an exit changes what a whole family shares, so the family shares the CPU for it.
     regrouped = kin != old.kin or len(claimed) != old.claimed_blocks
     changed = change_bytes >= CHANGE_BYTES or (regrouped and age_s >= kin[0] * rest_s)
-    if not changed and age_s < max(MAX_SURVEY_AGE_S, 10 * rest_s):
-        return old
+    wait_s, idle_wait_s = (crowd.rest_s(old.survey_cost_s) for crowd in crowds)
+    if age_s < (wait_s if changed else max(MAX_SURVEY_AGE_S, 10 * rest_s, idle_wait_s)):
+        return old if changed == old.changing else replace(old, changing=changed)
     known = old.memory.survey.extents if kin[0] < MIN_SERVER_FAMILY else _NONE
     memory = replace(old.memory, survey=survey(process, known, claimed))
     cost_s = time.thread_time() - began_s
-    return TrackedProcess(memory, now_s, cost_s, mapped_bytes, used_bytes, kin, len(claimed))
+    sizes = mapped_bytes, used_bytes
+    again = changed and math.isfinite(age_s)
+    return TrackedProcess(memory, now_s, cost_s, *sizes, kin, len(claimed), again)

@@ -81,7 +81,8 @@ spec:
         # The claim on DAMON, by which the next damond cleans up after one that was killed.
         - name: run
           hostPath: {path: /run/damond, type: DirectoryOrCreate}
+        # On the node, so that pauses and the audit log outlast the pod.
         - name: state
-          emptyDir: {}
+          hostPath: {path: /var/lib/damond, type: DirectoryOrCreate}
         - name: log
-          emptyDir: {}
+          hostPath: {path: /var/log/damond, type: DirectoryOrCreate}

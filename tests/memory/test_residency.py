@@ -42,6 +42,16 @@ class Cell:
         return skip.tolist()
 
 
+@pytest.mark.parametrize(
+    ("in_ram", "stale_s", "due"), [(range(100), 0, []), (range(101), 0, [0]), ([], 1000, [0])]
+)
+def test_shared_memory_is_probed_if_a_far_page_is_in_ram_or_its_turn_has_come(in_ram, stale_s, due):
+    cell = Cell(SWAPPED)
+    cell.move("restore", range(100))
+    found = np.isin(np.arange(PROBE_PAGES), in_ram).astype(np.uint8)
+    assert cell.residency.acquit(FIRST, lambda _: found, np.array([stale_s])).tolist() == due
+
+
 def test_a_prefetch_is_not_an_access():
     cell = Cell(SWAPPED)
     cell.move("prefetch")

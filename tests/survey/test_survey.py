@@ -46,6 +46,11 @@ def test_idle_memory_is_the_least_that_the_counts_allow(mappings, idle, most):
     assert (reading.idle_bytes, reading.most_idle_bytes) == (idle * MIB, most * MIB)
 
 
+def test_shared_memory_that_no_process_has_mapped_yet_is_idle():
+    (reading := Reading()).add("shared", [seen(10, 10, 4)], 100 * MIB)
+    assert (reading.kinds, reading.idle_bytes) == ({"shared": 100 * MIB}, 96 * MIB)
+
+
 def test_a_mapping_that_a_fork_has_cut_in_two_stays_one_piece():
     spans = (0, 4), (4, 9), (0, 9), (9, 12)
     assert [*map(len, _overlapping([seen(1, 0, 0, span=span) for span in spans]))] == [3, 1]
@@ -140,5 +145,5 @@ def test_the_report_keeps_names_as_text_and_counts_damonds_own_size(capsys, own_
     assert "[red]" in out
     assert (text or "") in out
     assert {0: "paid for", 80: "net gain of 20.0", 200: "net loss of 100.0"}[own_mib] in words
-    for part in ("200 services for 2min", "185 more", "proves little", "can be freed: pod."):
+    for part in ("200 services for 2 min", "185 more", "proves little", "can be freed: pod."):
         assert part in words

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -78,6 +79,18 @@ def test_only_folders_match(root, pattern, wanted):
     make(root, "a/b/c")
     (root / "a/cgroup.procs").touch()
     assert [one.match for one in each.Matches().expand(patterns(pattern))] == [wanted]
+
+
+def test_a_pattern_of_any_depth_copes_with_cgroups_nested_past_pythons_limit(root):
+    deep = root / "a"
+    for _ in range(1100):
+        deep.mkdir(parents=True)
+        deep /= "b"
+    deep.with_name("end").mkdir()
+    try:
+        assert cgroups.matching("a/**/e?d") == [deep.with_name("end")]
+    finally:
+        shutil.rmtree(root / "a")
 
 
 def test_each_needs_a_cgroup():

@@ -1,10 +1,15 @@
 import os
 import subprocess
 import time
+from dataclasses import replace
+
+import pytest
 
 from damond.config.schema import Config, TargetSection
 from damond.targets import scanner
 from damond.targets.scanner import ProcessScanner
+
+NOBODY = scanner._Crowd(0, 0)
 
 
 def test_a_target_that_matches_nothing_is_named_once(capsys):
@@ -20,8 +25,26 @@ def test_a_target_that_matches_nothing_is_named_once(capsys):
 
 def test_a_newcomer_is_in_its_cgroup_before_it_is_surveyed(monkeypatch):
     monkeypatch.setattr(scanner.cgroups, "of", lambda _: scanner.cgroups.ROOT / "app")
-    (new,) = scanner._track({os.getpid()}, scanner.TargetProcesses(), 9, set()).objects.values()
+    found = scanner._track({os.getpid()}, scanner.TargetProcesses(), 9, set(), (NOBODY, NOBODY))
+    (new,) = found.objects.values()
     assert (new.cgroup.name, new.survey.size_bytes) == ("app", 0)
+
+
+@pytest.mark.parametrize("grown_bytes", [0, 1 << 30])
+def test_a_crowd_of_processes_shares_the_cpu_for_surveys(grown_bytes):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as cat:
+        os.write(cat.stdin.fileno(), b"ready")
+        cat.stdout.read(1)
+        (old,) = scanner._track({cat.pid}, None, 9, set(), (NOBODY, NOBODY)).tracked.values()
+        old = replace(old, surveyed_s=time.monotonic() - 100, survey_cost_s=0.01)
+        old = replace(old, used_bytes=old.used_bytes - grown_bytes)
+
+        def is_surveyed_among(count):
+            crowd = scanner._Crowd.of([old] * count)
+            new = scanner._surveyed(old, old.kin, scanner._NONE, (crowd, crowd))
+            return new.surveyed_s > old.surveyed_s
+
+        assert (is_surveyed_among(50), is_surveyed_among(200)) == (True, False)
 
 
 def test_a_target_with_too_many_processes_leaves_some_to_the_next(monkeypatch):

@@ -3,7 +3,6 @@
 import signal
 import subprocess
 import time
-from contextlib import suppress
 
 import pytest
 
@@ -58,15 +57,11 @@ def test_paging_out_stops_while_swap_is_full(rig, daemon):
 
 
 def test_paging_out_stops_while_the_log_disk_is_full(rig, daemon):
-    (disk := rig.folder / "disk").mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "none", disk], check=True)
-    rig.callback(subprocess.run, ["umount", "--lazy", disk], check=True)
-    with suppress(OSError):
-        (disk / "filler").write_bytes(bytes(2 * MIB))
-    puppet = rig.puppet(data=4)
-    daemon.reload({"one": {"pid": puppet.pid}}, **{"audit.path": str(disk / "audit.jsonl")})
-    is_held_until_mended(daemon, puppet, "No space left on device", (disk / "filler").unlink)
-    assert b'"pageout"' in (disk / "audit.jsonl").read_bytes()
+    puppet, filler = rig.puppet(data=4), rig.full_disk()
+    log = filler.with_name("audit.jsonl")
+    daemon.reload({"one": {"pid": puppet.pid}}, **{"audit.path": str(log)})
+    is_held_until_mended(daemon, puppet, "No space left on device", filler.unlink)
+    assert b'"pageout"' in log.read_bytes()
 
 
 def test_targets_may_exit_exec_fork_and_unmap_while_their_pages_move(rig, daemon):

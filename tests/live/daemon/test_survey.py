@@ -41,6 +41,7 @@ def run(shared_rig):
         puppet.refuse_huge_pages()
         puppet.allocate("idle", IDLE_MIB, shared=puppet is shared)
         puppet.allocate("hot", HOT_MIB, shared=puppet is shared)
+    shared.unmap_pages("idle")  # As if a connection that has ended had loaded it.
     plain.allocate("locked", 8, locked=True)
     swapless.cgroup.set("memory.swap.max", 0)
     forks.worker("hot", 0.5)  # Only the child uses it.
