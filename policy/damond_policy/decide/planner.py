@@ -23,6 +23,8 @@ from damond_policy.stateful import Stateful, saved
 _BLIND, _SEES_AGAIN = 0.4, 0.45
 # A cell's back-off after three pageouts that came straight back, or moved nothing.
 _FUTILE_HORIZONS = 4
+REPAID_HORIZONS = 2.0
+"""Memory that is due back sooner frees too little to repay compressing it, unless a goal asks."""
 
 
 class Planner(Stateful):
@@ -151,9 +153,10 @@ class Planner(Stateful):
         budget, share = self.stall_budget, settings.stall_share
         was_spent = budget.spent
         owing_s = budget.update(prediction, tier, settings)
+        brief = prediction.timed & (prediction.return_s < REPAID_HORIZONS * settings.horizon_s)
         # A stall is no reason to bring back memory that had no part in it.
         limits = Limits(
-            budget.threshold(prediction, share),
+            budget.threshold(prediction, share) * ~brief,
             prefetch_threshold(LOOSEST),
             owing_s=owing_s,
             waiting_s=budget.until_dormant_s(prediction, share),
