@@ -1,10 +1,13 @@
 """Every offline command and API route, against a peer: python -m bench.commands [TABLE...]"""
 
+import glob
 import json
+import shutil
 import socket
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -16,6 +19,10 @@ import numpy as np
 from bench.reading import Cost, cost_of, reading
 from damond.api.server import serve
 from damond.api.status import HEAT_BINS, Heat, Status, TargetStatus
+from damond.audit import parts
+from damond.config.schema import Config, TargetSection
+from damond.kernel import cgroups
+from damond.targets import each
 from damond.traces.snapshot import Snapshot
 from damond.units import format_count
 from damond_policy.arrays import Floats
@@ -141,17 +148,25 @@ def routes(folder: Path) -> Iterator[Row]:
             yield f"`{request}`", *(_request_s(path, request, body) / peer_s for path in paths)
 
 
+def _audit_log(log: Path, lines: bytes, size_bytes: int) -> Path:
+    """With compressed parts that unpack to about this size."""
+    first = traces.save(parts.next_part(log), [lines] * (parts.PART_BYTES // len(lines)))
+    count = round(size_bytes / first.stat().st_size)
+    parts.compress(first)
+    for _ in range(count - 1):
+        shutil.copy(f"{first}{parts.SUFFIX}", f"{parts.next_part(log)}{parts.SUFFIX}")
+    return traces.save(log, [lines])
+
+
 def why(folder: Path) -> Iterator[Row]:
     yield "Search", "Times a `json.loads` scan", "Time at 10x", "Memory at 10x"
     trace = traces.save(folder / "trace", traces.as_text(traces.synthetic(SNAPSHOTS, REGIONS)))
     cost_of(_damond("replay", trace, "--save", "60%", "--audit", folder / "lines"))
     lines = (folder / "lines").read_bytes()
     address = hex(json.loads(lines.splitlines()[-1])["start"])
-    logs = [
-        traces.save(folder / str(size), [lines] * round(size / len(lines)))
-        for size in (LOG_BYTES // 10, LOG_BYTES)
-    ]
-    peer_s = cost_of([sys.executable, "-c", _SCAN, logs[0]]).cpu_s
+    logs = [_audit_log(folder / str(size), lines, size) for size in (LOG_BYTES // 10, LOG_BYTES)]
+    plain = traces.save(folder / "plain", [lines] * round(LOG_BYTES / 10 / len(lines)))
+    peer_s = cost_of([sys.executable, "-c", _SCAN, plain]).cpu_s
     for name, options in (
         ("The newest ten", ()),
         ("The newest ten on an address", ("--address", address)),
@@ -192,6 +207,38 @@ def trace_commands(folder: Path) -> Iterator[Row]:
         yield _growth(f"`{name}`", peer_s, *costs)
 
 
+def recordings(folder: Path) -> Iterator[Row]:
+    yield "Command", "Times damo", "Time at 10x", "Memory at 10x"
+    _, peer_s = _text_traces(folder, REGIONS)
+    paths = [
+        traces.save_recording(folder / f"{count}.damond", traces.synthetic(count, REGIONS))
+        for count in (SNAPSHOTS, 10 * SNAPSHOTS)
+    ]
+    for name in ("replay", "replay --tiers numa,zswap,disk"):
+        costs = (cost_of(_damond(*name.split(), path)) for path in paths)
+        yield _growth(f"`{name}`", peer_s, *costs)
+
+
+def matching(folder: Path) -> Iterator[Row]:
+    """The loop's look for the cgroups of `each = true`, in folders that stand in for them."""
+    yield "Pattern", "First look", "Later looks", "First at 10x", "Later at 10x"
+    each.LOOK_EVERY_S, cgroups.of = 0, lambda process: None
+    for pattern in ("pods/*", "**/pod-*"):
+        costs_s = []
+        for count in (100, 1000):
+            cgroups.ROOT = folder / str(count)
+            for number in range(count):
+                (cgroups.ROOT / f"pods/pod-{number}").mkdir(parents=True, exist_ok=True)
+            rules = [Config().resolve("pods", TargetSection(cgroup=pattern, each=True))]
+            peer = partial(glob.glob, pattern, root_dir=cgroups.ROOT, recursive=True)
+            calls = partial(each.Matches().expand, rules), peer
+            costs_s.append([timeit.repeat(one, timer=time.process_time, number=1) for one in calls])
+        (usual, peer_s), (large, _) = costs_s
+        first, later = usual[0], min(usual)
+        ratios = first / min(peer_s), later / min(peer_s), large[0] / first, min(large) / later
+        yield f"`{pattern}`", *ratios
+
+
 def formats(folder: Path) -> Iterator[Row]:
     yield "Format", "Times damo", "Time at 10x", "Memory at 10x"
     _, peer_s = _text_traces(folder, REGIONS)
@@ -200,6 +247,7 @@ def formats(folder: Path) -> Iterator[Row]:
         "Recording": traces.save_recording,
         "Text": lambda path, made: traces.save(path, text(made)),
         "Text under gzip": lambda path, made: traces.save(path, deflated(text(made), gzip=True)),
+        "`perf trace`": lambda path, made: traces.save(path, traces.as_perf_trace(made)),
         "damo's JSON": lambda path, made: traces.save(path, deflated(traces.as_json(made))),
         "damo's binary record": lambda path, made: traces.save(path, traces.as_legacy(made)),
     }
@@ -212,12 +260,12 @@ def formats(folder: Path) -> Iterator[Row]:
 
 
 def _print(row: Row) -> None:
-    cells = (each if isinstance(each, str) else f"{float(f'{each:.2g}'):g}" for each in row)
+    cells = (one if isinstance(one, str) else f"{float(f'{one:.2g}'):g}" for one in row)
     print("|", " | ".join(cells), "|", flush=True)
 
 
 def main() -> None:
-    every = (start_up, clients, routes, why, trace_commands, formats)
+    every = (start_up, clients, routes, why, trace_commands, recordings, formats, matching)
     tables = {table.__name__: table for table in every}
     for name in sys.argv[1:] or tables:
         print(f"\n{name}\n")

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from testkit.rig import MIB, Daemon, Rig, until
 
-TICKS = 15
+TICKS, SETTLING_TICKS = 40, 30
 PODS = 110
 
 
@@ -36,7 +36,7 @@ def measure(label: str, daemon: Daemon, going: Callable[[], bool] | None = None)
         f" | {elapsed_s / max(ticks, 1):.2f}"
         f" | {last.missed_ticks_total - first.missed_ticks_total} of {ticks}"
         f" | {statistics.median(status.cost.tick_s for status in statuses) * 1000:.0f}"
-        f" | {cpu_share:.0%}"
+        f" | {cpu_share:.1%}"
         f" | {max(status.cost.rss_bytes for status in statuses) / MIB:.1f} |",
         flush=True,
     )
@@ -54,11 +54,21 @@ def many(rig: Rig, daemon: Daemon) -> None:
     targets = {puppet.cgroup.name: {"cgroup": puppet.cgroup.name} for puppet in puppets}
     daemon.reload(targets, {"warmup": "1h"})
     until(lambda: all(target.cells for target in daemon.status().targets), 600)
-    daemon.pass_ticks(5)
+    daemon.pass_ticks(SETTLING_TICKS)
     measure("200 processes in 20 targets, watched", daemon)
     daemon.reload(targets)
     measure("200 processes in 20 targets, leaving", daemon, lambda: not _all_left(daemon))
     measure("200 processes in 20 targets, paged out", daemon)
+
+
+def alone(rig: Rig, daemon: Daemon) -> None:
+    """A tick's fixed cost, and then as many cells as `many` has."""
+    for mib in (32, 1650):
+        puppet = rig.puppet(cold=mib - 3, hot=3)
+        puppet.repeat("hot", 1)
+        daemon.follow(puppet, warmup="1h", horizon="10s")
+        daemon.pass_ticks(SETTLING_TICKS)
+        measure(f"{mib:,} MiB in one process, watched", daemon)
 
 
 def churn(rig: Rig, daemon: Daemon) -> None:
@@ -138,7 +148,7 @@ def _until_out(daemon: Daemon, mib: int) -> None:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (many, sparse, burst, full, sizes, churn)}
+    cases = {case.__name__: case for case in (alone, many, sparse, burst, full, sizes, churn)}
     print(
         "| Case | Cells | s between ticks | Ticks missed | ms of work in a tick | CPU | RSS, MiB |"
     )

@@ -59,6 +59,14 @@ def as_text(snapshots: Iterable[Snapshot]) -> Iterator[bytes]:
         yield "".join(f"{head} {a}-{b}: {count} 7\n" for a, b, count in _rows(each)).encode()
 
 
+def as_perf_trace(snapshots: Iterable[Snapshot]) -> Iterator[bytes]:
+    """As `perf trace` prints them by default, with each field named."""
+    for each in snapshots:
+        head = f"{each.time_s * 1000:.3f} kdamond.0/4452 damon:damon_aggregated"
+        fields = f"nr_regions: {len(each.start)}, start: %d, end: %d, nr_accesses: %d, age: 7"
+        yield "".join(f"{head}({fields % row})\n" for row in _rows(each)).encode()
+
+
 def as_json(snapshots: Iterable[Snapshot]) -> Iterator[bytes]:
     """As damo 3 writes them, indentation included."""
     region = {

@@ -73,8 +73,11 @@ class ProcessCounters:
         If it is `witnessed`, any minor fault may have been a page's return.
         """
         try:
-            pairs = ((old, self._read(process, old)) for process, old in self.readings.items())
-            return not any(new.faulted and (witnessed or _stirs(old, new)) for old, new in pairs)
+            return not any(
+                process.activity() != old.activity
+                and (witnessed or _stirs(old, self._read(process, old)))
+                for process, old in self.readings.items()
+            )
         except ProcessLookupError:
             return False
 

@@ -80,6 +80,11 @@ def test_short_idles_cause_no_churn():
     assert not run(block(300, 8, 8)).far[50:].any()
 
 
+def test_a_round_trip_too_short_to_repay_its_cpu_is_made_only_for_a_goal():
+    assert not run(block(300, 8, 18)).far[150:].any()
+    assert run(block(300, 8, 18), save_share=0.6).far[150:].mean() > 0.4
+
+
 def test_an_hourly_job_is_prefetched_for_by_its_fourth_run():
     ticks = 3 * 3600 + 110
     hourly = run(np.hstack([block(ticks, 12, 3600, offset=100), block(ticks, 4)]))
