@@ -21,7 +21,7 @@ spec:
       enableServiceLinks: false
       containers:
         - name: damond
-          image: localhost/damond:0.2.0
+          image: localhost/damond:0.3.0
           args: [run, --kubernetes]
           env:
             - name: NODE_NAME

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from compression import zstd
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,11 @@ from damond_policy.settings import Settings
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name)
 def stored(request):
     return request.param
+
+
+of_version_1 = pytest.mark.parametrize(
+    "stored", [Path(__file__).with_name(name) for name in ("0.1.0", "0.2.0")], indirect=True
+)
 
 
 def test_a_recording_opens_whole(stored):
@@ -59,7 +65,8 @@ def test_why_finds_every_decision_of_an_audit_log(stored):
     def decisions(text):
         return [line for line in map(json.loads, text.splitlines()) if "action" in line]
 
-    assert decisions(found) == decisions(log.read_text()) != []
+    older = b"".join(zstd.decompress(part.read_bytes()) for part in sorted(stored.glob("*.zst")))
+    assert decisions(found) == decisions(older + log.read_bytes()) != []
 
 
 def test_a_configuration_keeps_its_meaning(stored):
@@ -79,6 +86,11 @@ def test_switches_and_pids_are_taken_up(stored):
     folder = state.StateFolder(stored / "state")
     assert folder.load("paused", state.Switches).targets == {"db": True}
     assert folder.load("pids", state.PidBindings).processes == {7: "boot 2"}
+
+
+def test_the_count_of_disk_writes_is_taken_up():
+    folder = state.StateFolder(Path(__file__).with_name("0.3.0") / "state")
+    assert folder.load("disk-writes", state.DiskWrites).bytes_by_hour == {500000: 4096}
 
 
 def test_all_that_was_learned_is_taken_up(history):
@@ -103,6 +115,7 @@ def test_a_rhythm_learned_before_the_upgrade_is_prefetched_for(history, save_sha
     assert far[179] == [False] * 4
 
 
+@of_version_1
 def test_a_stall_budget_of_the_old_kind_begins_as_a_new_targets_does(history):
     engine, new = (Engine(Model.load(), Settings()) for _ in range(2))
     engine.restore({**history, "planner.stall_budget.spent": np.array(True)})
@@ -111,6 +124,7 @@ def test_a_stall_budget_of_the_old_kind_begins_as_a_new_targets_does(history):
     assert engine.planner.stall_budget.credit_s == new.planner.stall_budget.credit_s > 0
 
 
+@of_version_1
 def test_a_history_that_lacks_any_of_its_arrays_is_refused(history):
     engine = Engine(Model.load(), Settings())
     for lost in (key for key in history if "stall_budget" not in key):

@@ -64,7 +64,9 @@ def test_data_outlasts_a_full_log_upset_targets_a_freeze_and_kill_9(request, rig
     daemon.process.send_signal(signal.SIGSTOP)
     time.sleep(4)
     daemon.process.send_signal(signal.SIGCONT)
-    until(lambda: daemon.status().missed_ticks_total > missed)
+    daemon.pass_ticks(2)
+    # A sentinel keeps what it saw meanwhile.
+    assert (daemon.status().missed_ticks_total > missed) == (watch == "damon")
 
     daemon.stop(signal.SIGKILL)
     daemon.start()
