@@ -74,13 +74,13 @@ def listed(pattern: str) -> list[str]:
     head, deep, tail = f"/{pattern}/".rpartition("/**/")
     if not deep:
         return glob.glob(pattern, root_dir=ROOT)  # noqa: PTH207
-    tops = matching(head[1:]) if head else [ROOT]
-    return [
-        os.path.relpath(folder / name, ROOT)
-        for folder in sorted({each for top in tops for each in (top, *below(top, bool))})
-        for name in glob.glob(tail[:-1] or ".", root_dir=folder)  # noqa: PTH207
-        if folder / name != ROOT
-    ]
+    found = []
+    for top in matching(head[1:]) if head else [ROOT]:
+        for folder, names, _ in os.walk(top):
+            names[:] = [name for name in names if not name.startswith(".")]
+            inside = glob.glob(tail[:-1], root_dir=folder) if tail else [""]  # noqa: PTH207
+            found += [f"{folder}/{name}".removeprefix(f"{ROOT}/").rstrip("/") for name in inside]
+    return list(filter(None, found))
 
 
 def matching(pattern: str) -> list[Path]:

@@ -11,7 +11,8 @@ from typing import BinaryIO, NamedTuple
 from damond.kernel import files, syscalls
 
 # Fields of /proc/PID/stat, counted from the one after the command's name.
-_MINOR_FAULTS, _MAJOR_FAULTS, _CHILDREN_MAJOR, _CHILDREN_USER, _CHILDREN_SYSTEM = 7, 9, 10, 13, 14
+_MINOR_FAULTS, _CHILDREN_MINOR, _MAJOR_FAULTS, _CHILDREN_MAJOR = 7, 8, 9, 10
+_CHILDREN_USER, _CHILDREN_SYSTEM = 13, 14
 _START_TIME, _MAPPED, _RESIDENT, _STACK, _CPU = 19, 20, 21, 25, 36
 _CLOCK_TICK_S = 1 / os.sysconf("SC_CLK_TCK")
 
@@ -134,6 +135,11 @@ class Process:
             int(stat[_CHILDREN_MAJOR]),
             (int(stat[_CHILDREN_USER]) + int(stat[_CHILDREN_SYSTEM])) * _CLOCK_TICK_S,
         )
+
+    def children_faults(self) -> int:
+        """Minor and major, of those that it has waited for."""
+        stat = self._stat()
+        return int(stat[_CHILDREN_MINOR]) + int(stat[_CHILDREN_MAJOR])
 
     def age_s(self) -> float:
         return time.clock_gettime(time.CLOCK_BOOTTIME) - self.identity[1] * _CLOCK_TICK_S

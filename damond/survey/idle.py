@@ -20,6 +20,8 @@ from damond.targets.discovery import Host
 Identity = tuple[int, int, int]
 # A mapping, and whether its process was there at the start.
 Seen = tuple[Mapping, bool]
+# The kernel's fault_around_bytes: one fault maps at most this much of a file.
+_FAULT_BYTES = 64 << 10
 
 
 @dataclass
@@ -33,26 +35,32 @@ class Reading:
     most_idle_bytes: int = 0
     """If the processes that share memory all used the same pages of it."""
     forked_idle_bytes: int = 0
-    """The part of `idle_bytes` that several processes map, which only the kernel can take."""
+    most_forked_idle_bytes: int = 0
+    """The parts of those two that forks share, which only the kernel's reclaim can take."""
     groups: set[Path] = field(default_factory=set)
     doubts: set[str] = field(default_factory=set)
     """Keys of `result.DOUBTS`."""
 
-    def add(self, kind: str, seen: list[Seen], file_bytes: int = 0) -> None:
+    def add(self, kind: str, seen: list[Seen], file_bytes: int = 0, unseen_bytes: int = 0) -> None:
         """Take in all mappings of one piece of memory. They tell how much was used, not what.
 
         A file's `file_bytes` in RAM include the pages that no process has mapped just now.
+        Processes that have ended may have read `unseen_bytes` of those.
         """
-        size_bytes = max(sum(each.resident_share_bytes for each, _ in seen), file_bytes)
-        self.kinds[kind] += size_bytes
+        mapped_bytes = sum(each.resident_share_bytes for each, _ in seen)
+        self.kinds[kind] += (size_bytes := max(mapped_bytes, file_bytes))
         if size_bytes < MIN_BLOCK_BYTES or not any(watched for _, watched in seen):
             return
         used = [max(m.referenced_bytes, 0 if watched else m.private_bytes) for m, watched in seen]
         own = sum(max(each.private_bytes - n, 0) for (each, _), n in zip(seen, used, strict=True))
-        idle_bytes = max(size_bytes - sum(used), own)
-        self.forked_idle_bytes += (idle_bytes - own) * (kind == "forked")
+        idle_bytes = max(mapped_bytes - sum(used), own)
+        idle_bytes += max(size_bytes - mapped_bytes - unseen_bytes, 0)
+        most_bytes = max(size_bytes - max(used), idle_bytes)
         self.idle_bytes += idle_bytes
-        self.most_idle_bytes += max(size_bytes - max(used), idle_bytes)
+        self.most_idle_bytes += most_bytes
+        if kind == "forked":
+            self.forked_idle_bytes += idle_bytes - own
+            self.most_forked_idle_bytes += most_bytes - own
 
 
 class IdleMeter:
@@ -60,7 +68,8 @@ class IdleMeter:
 
     def __init__(self, cgroup: Path) -> None:
         self._cgroup = cgroup
-        self._children_cpu_s: dict[Identity, float] = {}
+        self._children: dict[Identity, tuple[float, int]] = {}
+        """The CPU time and the faults of each process's ended children, at the start."""
         self._scanned = self._scanned_pages()
         self._least: Reading | None = None
 
@@ -74,7 +83,7 @@ class IdleMeter:
                 process = Process(pid)
                 # Programs and mapped files keep their ages where that is possible.
                 smaps.clear_referenced(process, files=_has_shared_memory(process))
-                self._children_cpu_s[process.identity] = process.activity().children_cpu_s
+                self._children[process.identity] = _children(process)
 
     @property
     def disturbed(self) -> bool:
@@ -87,23 +96,26 @@ class IdleMeter:
         if self.disturbed:
             reading.doubts.add("reclaimed")
         if least := self._least:
-            reading.idle_bytes = min(reading.idle_bytes, least.idle_bytes)
-            reading.most_idle_bytes = min(reading.most_idle_bytes, least.most_idle_bytes)
+            for name in (name for name in vars(reading) if name.endswith("idle_bytes")):
+                setattr(reading, name, min(getattr(reading, name), getattr(least, name)))
         self._least = replace(reading)
         return reading
 
     def _read(self, pids: Set[int], host: Host) -> Reading:
         reading, forked, pinned_bytes = Reading(), list[Seen](), 0
         shared, hugetlb = defaultdict[shmem.FileId, list[Seen]](list), dict[object, int]()
-        file_bytes = Counter[shmem.FileId]()
+        in_ram = defaultdict[shmem.FileId, dict[tuple[int, int], int]](dict)
+        skipped, unseen_bytes = set[shmem.FileId](), 0
         for pid in pids:
             try:
                 process = Process(pid)
                 found = list(_classified(process))
                 pinned_bytes += files.counter(process.read("status"), b"VmPin:") << 10
                 reading.groups.add(cgroups.of(process) or self._cgroup)
-                before_s = self._children_cpu_s.get(process.identity)
-                if before_s is not None and process.activity().children_cpu_s > before_s:
+                cpu_s, faults = _children(process)
+                before_s, faults_before = self._children.get(process.identity, (cpu_s, 0))
+                unseen_bytes += (faults - faults_before) * _FAULT_BYTES
+                if cpu_s > before_s:
                     reading.doubts.add("children")
             except ProcessLookupError:
                 continue
@@ -111,7 +123,7 @@ class IdleMeter:
                 reading.doubts.add("unreadable")
                 continue
             for kind, mapping in found:
-                seen = mapping, before_s is not None
+                seen = mapping, process.identity in self._children
                 if kind == "private":
                     reading.add(kind, [seen])
                 elif kind == "forked":
@@ -120,18 +132,25 @@ class IdleMeter:
                     hugetlb[mapping.file, mapping.offset] = mapping.end - mapping.start
                 elif kind == "tmpfs" and host.mappers[mapping.file] <= pids:
                     shared[mapping.file].append(seen)
-                    if mapping.end - mapping.start > file_bytes[mapping.file]:
-                        file_bytes |= Counter({mapping.file: _in_ram_bytes(process, mapping)})
+                    part = mapping.offset, mapping.end - mapping.start
+                    if part not in in_ram[mapping.file]:
+                        in_ram[mapping.file][part] = _in_ram_bytes(process, mapping)
                 else:
+                    skipped.add(mapping.file)
                     reading.skipped[kind.replace("tmpfs", "shared")] += mapping.resident_share_bytes
         for family in _overlapping(forked):
             reading.add("forked", family)
         for file, mappings in shared.items():
-            reading.add("shared", mappings, file_bytes[file])
+            file_bytes = 0 if file in skipped else max(in_ram[file].values())
+            reading.add("shared", mappings, file_bytes, unseen_bytes)
         reading.skipped["hugetlb"] = sum(hugetlb.values())
         # A device's accesses set no bit, and nothing tells which pages it has pinned.
         reading.idle_bytes = max(reading.idle_bytes - pinned_bytes, 0)
         return reading
+
+
+def _children(process: Process) -> tuple[float, int]:
+    return process.activity().children_cpu_s, process.children_faults()
 
 
 def _in_ram_bytes(process: Process, mapping: Mapping) -> int:

@@ -130,7 +130,9 @@ def _leave_out_what_would_stay(cgroup: Path, reading: Reading, ladder: Ladder) -
         return
     why = ladder.swap.reclaim_hold_reason(stat, incompressible=False)
     if why := why or moves.reclaim_refusal(cgroups.charged(cgroup)):
-        reading.idle_bytes = reading.most_idle_bytes = max(reading.idle_bytes - size_bytes, 0)
+        reading.idle_bytes = max(reading.idle_bytes - size_bytes, 0)
+        most_bytes = reading.most_idle_bytes - reading.most_forked_idle_bytes
+        reading.most_idle_bytes = max(most_bytes, reading.idle_bytes)
         yield (
             f"{names.of_cgroup(cgroup)} has {format_size(size_bytes)} more that is idle, but its "
             f"processes share that, and the kernel can't be asked to move it: {why}."

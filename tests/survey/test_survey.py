@@ -46,9 +46,21 @@ def test_idle_memory_is_the_least_that_the_counts_allow(mappings, idle, most):
     assert (reading.idle_bytes, reading.most_idle_bytes) == (idle * MIB, most * MIB)
 
 
-def test_shared_memory_that_no_process_has_mapped_yet_is_idle():
-    (reading := Reading()).add("shared", [seen(10, 10, 4)], 100 * MIB)
-    assert (reading.kinds, reading.idle_bytes) == ({"shared": 100 * MIB}, 96 * MIB)
+@pytest.mark.parametrize(("unseen", "idle"), [(0, 96), (30, 66), (500, 6)])
+def test_unmapped_shared_memory_is_idle_unless_ended_children_may_have_read_it(unseen, idle):
+    (reading := Reading()).add("shared", [seen(10, 10, 4)], 100 * MIB, unseen * MIB)
+    assert reading.kinds == {"shared": 100 * MIB}
+    assert (reading.idle_bytes, reading.most_idle_bytes) == (idle * MIB, 96 * MIB)
+
+
+def test_what_forks_share_is_left_out_where_the_kernel_would_not_move_it(tmp_path):
+    (reading := Reading()).add("forked", [seen(80, 70, 30), *[seen(10, 0, 5)] * 2])
+    reading.add("shared", [seen(10, 10, 4)], 100 * MIB, 30 * MIB)
+    tier = SimpleNamespace(reclaim_hold_reason=lambda *_, **__: "too old")
+    ladder = SimpleNamespace(node=None, swap=tier)
+    (remark,) = run._leave_out_what_would_stay(tmp_path / "web", reading, ladder)
+    assert ("20.0 MiB more" in remark, remark.endswith("too old.")) == (True, True)
+    assert (reading.idle_bytes, reading.most_idle_bytes) == (106 * MIB, 136 * MIB)
 
 
 def test_a_mapping_that_a_fork_has_cut_in_two_stays_one_piece():

@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import pytest
 
@@ -76,7 +75,7 @@ def test_a_change_leaves_the_other_targets_the_same_objects(root):
 
 @pytest.mark.parametrize(("pattern", "wanted"), [("a/*", "a/b"), ("a/**", "a"), ("**/c*", "a/b/c")])
 def test_only_folders_match(root, pattern, wanted):
-    make(root, "a/b/c")
+    make(root, "a/b/c", "a/.hidden/c")
     (root / "a/cgroup.procs").touch()
     assert [one.match for one in each.Matches().expand(patterns(pattern))] == [wanted]
 
@@ -90,7 +89,9 @@ def test_a_pattern_of_any_depth_copes_with_cgroups_nested_past_pythons_limit(roo
     try:
         assert cgroups.matching("a/**/e?d") == [deep.with_name("end")]
     finally:
-        shutil.rmtree(root / "a")
+        # rmtree would take a descriptor for each level.
+        for folder in (deep.with_name("end"), *deep.parents[:1100]):
+            folder.rmdir()
 
 
 def test_each_needs_a_cgroup():

@@ -15,7 +15,7 @@ from damond_policy.predict.model import Model
 from damond_policy.settings import Settings
 from testkit.rig import MIB, PAGE, kdamonds, swapped_pages, until
 
-PERIOD_S = 25
+PERIOD_S = 30
 VALUES_MIB = {"idle": 64, "recurring": 12, "hot": 6}
 
 

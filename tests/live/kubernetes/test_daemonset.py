@@ -209,7 +209,7 @@ def test_the_neighbour_was_never_touched(node):
     assert pod.ask("debug", "digest") == pod.digest
 
 
-def test_deleting_it_leaves_the_node_clean(node):
+def test_deleting_it_leaves_only_its_state_and_log(node):
     pid = until(status).pid
     assert kdamonds() == 1
     # No garbage collector runs here to delete the pod after its owner.
@@ -218,8 +218,8 @@ def test_deleting_it_leaves_the_node_clean(node):
     until(lambda: not Path(f"/proc/{pid}").exists(), START_S)
     assert kdamonds() == 0
     assert run("find", paths.SOCKET.parent, "-mindepth", "1", "!", "-empty") == ""
-    assert not paths.STATE_DIR.exists()
-    assert not paths.AUDIT_LOG.parent.exists()
+    assert paths.STATE_DIR.is_dir()
+    assert '"event":"stopped"' in paths.AUDIT_LOG.read_text()
     for pod in (node.cache, node.neighbour, node.guaranteed):
         assert pod.limits() == pod.first_limits
         assert container(node.cluster, pod.path).get("restartCount", 0) == 0
