@@ -15,8 +15,8 @@ TARGET_TESTS := $(patsubst %,tests/live/daemon/test_%.py,shared survey targets u
 ELSEWHERE := $(patsubst %,tests/live/%,systemd services no_damon kubernetes tiers) \
 	$(HARM_TESTS) $(TARGET_TESTS)
 # The longest first.
-CHECKS := test-kubernetes test-systemd test-services test-live test-targets test-tiers test-host \
-	test-smoke lint test-no-damon
+CHECKS := test-kubernetes test-systemd test-services test-live test-targets test-tiers test-smoke \
+	test-host lint test-no-damon
 TOGETHER = $(MAKE) --no-print-directory --jobs=6 --keep-going --output-sync=target
 LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.15 \
 	--generate-hashes --no-header --no-annotate
@@ -42,9 +42,10 @@ demo-live: guest-tools
 	$(DEV)/python -m bench.live.demo
 
 # A guest's clock counts its instructions, so sharing the cores makes it slower, but never late.
-test: test-tools
-	$(TOGETHER) image .guest/kubernetes/.fetched
-	$(TOGETHER) --assume-old=deb --assume-old=image $(CHECKS)
+test:
+	.ci/install-packages $(GUEST_PACKAGES) $(TEST_PACKAGES)
+	$(TOGETHER) test-tools image .guest/kubernetes/.fetched
+	$(TOGETHER) $(patsubst %,--assume-old=%,test-tools dev deb image) $(CHECKS)
 
 lint: dev
 	$(DEV)/ruff check .
