@@ -2,22 +2,11 @@
 
 import ctypes
 import gc
-import sys
 from importlib import import_module
-from importlib.util import find_spec, module_from_spec
 
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 # musl has neither of the calls that are looked for in it.
 _libc = ctypes.CDLL(None)
-
-
-def load_only_taskstats() -> None:
-    """Call it before pyroute2 is imported, whose `__init__` would take 8 MiB for other families.
-
-    That also needs sqlite3, which the .deb leaves out.
-    """
-    if "pyroute2" not in sys.modules and (spec := find_spec("pyroute2")):
-        sys.modules["pyroute2"] = module_from_spec(spec)
 
 
 def for_the_daemon() -> None:

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parent.parent
 CORE = {"damond_policy", "numpy", "lightgbm", "pydantic", "pydantic_core"}
 EXTRAS = {"sklearn", "optuna", "pyarrow", "matplotlib", "jinja2", "distributed", "dask"}
 START_THE_DAEMON = (
-    "import damond.cli.main, damond.footprint; damond.footprint.load_only_taskstats(); "
+    "import damond.cli.main, damond.footprint; "
     "import damond.daemon.loop, damond.daemon.record; damond.footprint.for_the_daemon()"
 )
 
@@ -35,6 +35,10 @@ def test_the_policy_imports_no_library_but_its_own():
 
 def test_the_daemon_loads_no_extra_and_nothing_for_training():
     assert not loaded_by(START_THE_DAEMON) & {*EXTRAS, "scipy", "lightgbm", "sqlite3"}
+
+
+def test_record_needs_nothing_that_the_debian_package_leaves_out():
+    assert not loaded_by("import damond.daemon.record") & {*EXTRAS, "scipy", "sqlite3"}
 
 
 def test_the_daemon_logs_without_importing_more(tmp_path):

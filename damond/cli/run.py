@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from damond import extras, footprint
+from damond import extras
 from damond.cli.daemon_options import SocketOption
 from damond.cli.target_options import (
     CgroupOption,
@@ -74,7 +74,6 @@ def command(
     if kubernetes:
         extras.require("--kubernetes", "lightkube", "httpx2")
 
-    footprint.load_only_taskstats()
     kind: Callable[..., ConfiguredTargets] = ConfiguredTargets
     if kubernetes:
         kind = partial(PodTargets, pods=PodWatcher(Cluster.from_environment()))

@@ -1,8 +1,14 @@
 """How long a process has waited for its pages to come back."""
 
 import errno
+import sys
 from contextlib import suppress
+from importlib.util import find_spec, module_from_spec
 from typing import NamedTuple
+
+# pyroute2's `__init__` would take 8 MiB for other families, and sqlite3, which the .deb lacks.
+if "pyroute2" not in sys.modules and (_spec := find_spec("pyroute2")):
+    sys.modules["pyroute2"] = module_from_spec(_spec)
 
 from pyroute2.netlink import NLM_F_REQUEST
 from pyroute2.netlink.exceptions import NetlinkError

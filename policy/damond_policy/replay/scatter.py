@@ -22,6 +22,7 @@ RATES_PER_S = 2.0 ** np.arange(-12, 0.5, 0.5)
 _MEMORY_S = 900.0
 # Lucky samples are rare, so a cell is judged with this many on each side, by this many samples.
 _REACH, _MIN_SAMPLES = 8, 2.5
+_EDGE = np.zeros((4, _REACH + 1))
 _HOT_SHARE = 0.7  # Of the time. A cell that is used more often stays in RAM.
 _TOP_UP_S = 120.0  # How often the decider sends out again what has trickled back.
 _CUT_OFFS_PER_S = np.geomspace(1e-6, 10, 200)[:, None]
@@ -39,16 +40,17 @@ class Scatter(SimulatedTier):
         if seen.cells is not self._cells:
             self.regrid(seen.cells.origins(self._cells))
             self._cells = seen.cells
-        counts, seen_s = np.nan_to_num(seen.accesses), ~np.isnan(seen.accesses) * seen.covered_s
+        counts, seen_s = np.fmax(seen.accesses, 0), ~np.isnan(seen.accesses) * seen.covered_s
         used = counts > 0
-        lately = np.pad(used | self.was_used, 1)
+        # np.pad would take as long as all the rest.
+        lately = np.concatenate([[False], used | self.was_used, [False]])
         alone, self.was_used = ~(lately[:-2] | lately[2:]), used
         self.evidence *= math.exp(-seen.covered_s / _MEMORY_S)
         self.evidence += counts * alone, seen_s * alone, counts, seen_s, seen_s * used
 
         judged = self.evidence[4] < _HOT_SHARE * self.evidence[3]
         judged &= plan.features[:, COLUMN["rhythm_evidence"]] < ESTABLISHED
-        sums = np.pad(self.evidence[:4] * judged, ((0, 0), (_REACH + 1, _REACH))).cumsum(axis=1)
+        sums = np.concatenate([_EDGE, self.evidence[:4] * judged, _EDGE[:, 1:]], 1).cumsum(1)
         lone, lone_s, reads, watched_s = sums[:, 2 * _REACH + 1 :] - sums[:, : len(used)]
         scattered = judged & (lone >= _MIN_SAMPLES) & (2 * lone * watched_s >= reads * lone_s)
         rate = reads / np.maximum(watched_s, 1)
