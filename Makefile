@@ -101,7 +101,8 @@ bench-wide: test-tools
 	$(DEV)/python -m bench.tracers
 	$(DEV)/python -m bench.training
 	$(DEV)/python -m bench.coarse
-	$(GUEST) --memory 6144 -- python -m bench.scale many sparse burst full sizes
+	$(HURRIED_GUEST) --memory 6144 -- python -m bench.scale alone many
+	$(GUEST) --memory 6144 -- python -m bench.scale sparse burst full sizes
 	$(HURRIED_GUEST) -- python -m bench.scale churn
 	$(GUEST) -- python -m bench.survey
 
