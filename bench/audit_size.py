@@ -1,4 +1,7 @@
-"""How long the audit log lasts, and what a rotation costs: python -m bench.audit_size"""
+"""How long the audit log lasts, and what a rotation costs.
+
+The lines come from replays of recordings of scripted load, with a goal of 60% saved.
+"""
 
 import json
 import statistics

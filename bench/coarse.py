@@ -1,8 +1,13 @@
-"""What coarse cells cost on a target of 256 GiB: python -m bench.coarse
+"""What coarse cells cost on a simulated target of 256 GiB.
 
-The target is made of recordings laid end to end and stretched. The engine sees it as the daemon
-would, through one sampled page at a time and four probes a cell. Refaults and savings are counted
-by the MiB, whatever the cells are. The peer is idle age that sees every MiB.
+The target is made of recordings laid end to end. A *stretch* of 16 makes each recorded MiB about
+16, so that a typical job reads a few hundred MiB. The engine sees it as the daemon would, through
+one sampled page at a time and four probes a cell, with no limit on the move rate. Its goal is all
+the idle memory and 60% of the rest.
+
+Each row is one seed of 860 s. A figure is how many times fewer refaults damond has than idle age,
+at the share that damond saved. Both are counted by the MiB, and idle age sees every MiB. *Even*
+cells don't follow use. The middle column is the default.
 """
 
 from dataclasses import dataclass

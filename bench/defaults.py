@@ -1,19 +1,24 @@
 """What default settings save, and what that costs, by the kernel's figures.
 
-python -m testkit.guest --cpus 1 -- python -m bench.defaults CASE.SEED...
+`sqlite-scans` is 146 MiB of SQLite: steady queries, reports every 35 s and 62 s, a table that is
+scanned at random and once between 100 s and 130 s, and a dormant quarter. It is scored from 130 s
+to 280 s. `surprise` has 8 MiB hot, 64 dormant and 64 that are read once without warning, and is
+scored for 150 s after that. *Error* is how far `status` was from the measured saving, as a share
+of the program's size.
 """
 
-import json
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from bench.live import meters, policies, tasks
+from bench.table import Row, print_table
 from bench.workloads import assets
 from bench.workloads.catalogue import REDIS, SQLITE, Workload, load_redis, load_sqlite, query
 from bench.workloads.instance import Instance, sleep_until
@@ -71,25 +76,22 @@ def _sample(instance: Instance, claimed_bytes: int) -> tuple[float, ...]:
     return used_mib, claimed_bytes / meters.MIB, delay_s, int(stat[12])
 
 
-def _report(name: str, rows: np.ndarray, scored_s: tuple[int, int]) -> None:
+def _row(name: str, rows: np.ndarray, scored_s: tuple[int, int]) -> Row:
     used_mib, claimed_mib, delay_s, child_faults = rows[: scored_s[1] // ROW_S + 1].T
     scored, size_mib = slice(scored_s[0] // ROW_S, None), used_mib[0]
     error = np.abs(size_mib - used_mib - claimed_mib) / size_mib
     # The largest stall within 10 s, which is the first that could not be foreseen or else larger.
     worst_s = (delay_s[10 // ROW_S :] - delay_s[: -10 // ROW_S]).max()
-    figures = {
-        "size_mib": size_mib,
-        "saved": 1 - used_mib[scored].mean() / size_mib,
-        "peak": used_mib.max() / size_mib,
-        "stall_share": delay_s[-1] / scored_s[1],
-        "stall_share_less_worst": (delay_s[-1] - worst_s) / scored_s[1],
-        "status_error_median": np.median(error[scored]),
-        "status_error_p90": np.quantile(error[scored], 0.9),
-    }
-    print(name, json.dumps({key: round(float(value), 5) for key, value in figures.items()}))
-    print("  MiB every 20 s:", *used_mib[:: 20 // ROW_S].round().astype(int))
-    print("  stall ms every 20 s:", *(np.diff(delay_s[:: 20 // ROW_S]) * 1e3).astype(int))
-    print("  children's major faults every 100 s:", *np.diff(child_faults[:: 100 // ROW_S]))
+    show = partial(print, file=sys.stderr)
+    show("MiB every 20 s:", *used_mib[:: 20 // ROW_S].round().astype(int))
+    show("stall ms every 20 s:", *(np.diff(delay_s[:: 20 // ROW_S]) * 1e3).astype(int))
+    show("children's major faults every 100 s:", *np.diff(child_faults[:: 100 // ROW_S]))
+    return (
+        f"`{name}`",
+        f"{1 - used_mib[scored].mean() / size_mib:.0%}",
+        *(f"{(delay_s[-1] - less_s) / scored_s[1]:.3%}" for less_s in (0, worst_s)),
+        *(f"{each:.1%}" for each in np.quantile(error[scored], [0.5, 0.9])),
+    )
 
 
 def run(chosen: list[str]) -> None:
@@ -117,11 +119,13 @@ def run(chosen: list[str]) -> None:
                 rows[target.name].append(_sample(instances[target.name], target.saved_bytes))
         for each in playing:
             each.result()
-    subprocess.run([policies.DAMOND, "status"], check=True)
+    subprocess.run([policies.DAMOND, "status"], stdout=sys.stderr, check=True)
     daemon.terminate()
     daemon.wait()
-    for name, case in cases.items():
-        _report(name, np.array(rows[name]), case.scored_s)
+    print_table(
+        ("Case", "Saved", "Stalls", "Less the worst 10 s", "Error: median", "90th percentile"),
+        (_row(name, np.array(rows[name]), case.scored_s) for name, case in cases.items()),
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Reading a trace, against `damo report wss` on the same file: python -m bench.reading"""
+"""Reading a trace, against `damo report wss` on the same file.
+
+Each has a million synthetic rows, and JSON is under zlib. Times are CPU time with start-up.
+"""
 
 import json
 import subprocess
@@ -8,6 +11,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench.table import print_table
 from testkit.damo import damo
 from testkit.traces import as_json, as_text, deflated, save, synthetic
 
@@ -77,9 +81,8 @@ def memory_ratio(folder: Path, rows: int = ROWS) -> float:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        for name, ratio in time_ratios(Path(folder)).items():
-            print(f"{name:36} {ratio:.3f} x damo's time (target {TARGET})")
-        print(f"{'text, ten times longer':36} {memory_ratio(Path(folder)):.3f} x the memory")
+        print_table(("Trace", f"Times damo (target {TARGET})"), time_ratios(Path(folder)).items())
+        print(f"\nOn ten times the rows, peak memory is {memory_ratio(Path(folder)):.2f} times.")
 
 
 if __name__ == "__main__":

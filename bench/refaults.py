@@ -1,7 +1,7 @@
-"""Refaults against idle age at 60% saved, leaving one program out: python -m bench.refaults
+"""Refaults against idle age at 60% saved, leaving one program out.
 
-Each trace is replayed with a model that is built as the default one is, but from no recording of
-that trace's program.
+The traces are of scripted load in an emulated guest. Each is replayed with a model that is built
+as the default one is, but from no recording of that trace's program.
 """
 
 from functools import cache

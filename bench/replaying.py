@@ -1,10 +1,14 @@
-"""A whole `damond replay`, against `damo report wss` on the same file: python -m bench.replaying"""
+"""A whole `damond replay --save 60%`, against `damo report wss` on the same file.
+
+Each is text with a million synthetic rows. Times are CPU time with start-up.
+"""
 
 import sys
 import tempfile
 from pathlib import Path
 
 from bench.reading import ROWS, Cost, cost_of
+from bench.table import print_table
 from testkit.damo import damo
 from testkit.traces import as_text, save, synthetic
 
@@ -49,10 +53,9 @@ def memory_ratios(folder: Path, rows: int = ROWS) -> dict[str, float]:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        for name, ratio in time_ratios(Path(folder)).items():
-            print(f"{name:30} {ratio:.2f} x damo's time (target {TARGET})", flush=True)
-        for name, ratio in memory_ratios(Path(folder)).items():
-            print(f"{name:30} {ratio:.2f} x the memory")
+        print_table(("Trace", f"Times damo (target {TARGET})"), time_ratios(Path(folder)).items())
+        print()
+        print_table(("Trace", "Times the peak memory"), memory_ratios(Path(folder)).items())
 
 
 if __name__ == "__main__":

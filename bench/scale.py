@@ -1,8 +1,8 @@
 """What the daemon costs at scale.
 
-    python -m testkit.guest --cpus 1 --memory 6144 -- python -m bench.scale [CASE...]
-
-Times come from an emulated machine. Compare them only with each other.
+One daemon goes through the cases in turn, so its RSS holds what earlier ones left. *Work* is the
+median wall time of a tick's own steps. CPU includes compressing the pages that move, and a request
+for the status every 5 s. Compare the times only with each other.
 """
 
 import itertools

@@ -1,6 +1,7 @@
 """Two hours of pods' cgroups that come and go, on zswap and a disk.
 
-python -m testkit.guest --clock hurried -- python -m bench.soak
+Three cgroups each have idle memory, a periodic job and a child that exits, and one is replaced
+every minute. There are 64 cells, and the audit log and the recording are each limited to 1 MiB.
 """
 
 import tempfile

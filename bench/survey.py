@@ -1,8 +1,6 @@
 """What `damond survey` costs on a host of 200 services, and how close it comes to known sizes.
 
-    python -m testkit.guest --cpus 1 -- python -m bench.survey [SECONDS]
-
-Times come from an emulated machine, and leave out the loading of libraries.
+Times leave out the loading of libraries.
 """
 
 import mmap
@@ -60,8 +58,7 @@ def main() -> None:
     guest.require_guest()
     # A huge page would span idle and used memory.
     Path("/sys/kernel/mm/transparent_hugepage/enabled").write_text("never")
-    began_s, pids = time.monotonic(), start()
-    print(f"{SERVICES} services run after {time.monotonic() - began_s:.0f} s.", flush=True)
+    pids = start()
     try:
         measure(float(sys.argv[1]) if sys.argv[1:] else 120)
     finally:
@@ -70,8 +67,7 @@ def main() -> None:
 
 
 def measure(duration_s: float) -> None:
-    began_s, run = time.monotonic(), survey
-    print(f"The survey is loaded after {time.monotonic() - began_s:.0f} s.", flush=True)
+    run = survey  # This loads it.
     began_s, cpu_s = time.monotonic(), time.process_time()
     found = {each.name: each for each in run(duration_s, None).services}
     wall_s, cpu_s = time.monotonic() - began_s, time.process_time() - cpu_s
@@ -80,6 +76,7 @@ def measure(duration_s: float) -> None:
     errors = [found[f"service-{n}"].idle_bytes / MIB - known[n] for n in numbers]
     spread = min(errors), statistics.median(errors), max(errors)
     swapped = sum(int((cgroup_of(n) / "memory.swap.current").read_text()) for n in numbers)
+    print("| What | Figure |\n|---|---|")
     print(f"| Found, and worth it | {len(found)}, {sum(e.worth_it for e in found.values())} |")
     print(f"| Wall time and CPU, to watch for {duration_s:g} s | {wall_s:.1f} s, {cpu_s:.1f} s |")
     print(f"| Idle: known, found | {sum(known)} MiB, {sum(known) + sum(errors):.0f} MiB |")

@@ -1,4 +1,8 @@
-"""A tick and a decision's SHAP, against the reference model: python -m bench.tick"""
+"""A tick and a decision's SHAP, against the reference model.
+
+A tick is features, scores and decisions for 10,000 cells, and its peer `predict` alone on as many
+rows. SHAP's peer is that model's own. Figures are median ratios of CPU time on one thread.
+"""
 
 import time
 from collections.abc import Callable
@@ -8,6 +12,7 @@ from statistics import median
 import numpy as np
 
 from bench.reference import reference_model
+from bench.table import print_table
 from damond.traces import open_trace
 from damond_policy.cells import Cells
 from damond_policy.engine import Engine
@@ -42,7 +47,7 @@ def time_ratios() -> dict[str, float]:
     peer, peer_rows = reference_model(count=CELLS)
     ticks, model = _ticks(), Model.load()
     ratios = {}
-    for name, share in (("a tick, stall budget", None), ("a tick, 60% saved", 0.6)):
+    for name, share in (("A tick, stall budget", None), ("A tick, 60% saved", 0.6)):
         engine = Engine(model, Settings(save_share=share, move_bytes_per_s=1 << 32))
         for observation in ticks[:WARM_TICKS]:
             rows = engine.step(observation).features
@@ -61,9 +66,8 @@ def time_ratios() -> dict[str, float]:
 
 
 def main() -> None:
-    for name, ratio in time_ratios().items():
-        target = 0.1 if name == "SHAP" else 0.5
-        print(f"{name:22} {ratio:.3f} x the reference model's time (target {target})")
+    rows = ((name, x, 0.1 if name == "SHAP" else 0.5) for name, x in time_ratios().items())
+    print_table(("What", "Ratio", "Target"), rows)
 
 
 if __name__ == "__main__":

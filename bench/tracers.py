@@ -1,4 +1,8 @@
-"""Reading perf.data and trace.dat, against the tools that print them: python -m bench.tracers"""
+"""Reading perf.data and trace.dat, against the tools that print them.
+
+One kdamond is recorded in the emulated guest, and read outside it. damond's CPU time includes that
+of the `perf script` or `trace-cmd report` that it runs, and peak memory is the larger process's.
+"""
 
 import subprocess
 import tempfile

@@ -1,4 +1,8 @@
-"""`damond train` and `explain` against `damond replay`: python -m bench.training [--week]"""
+"""`damond train` and `explain`, against `damond replay` on the same files.
+
+Each command runs once on synthetic recordings. The usual one has 256 cells and lasts 1,000 s.
+`python -m bench.training --week` trains on a week of 64 cells.
+"""
 
 import sys
 import tempfile
@@ -14,6 +18,7 @@ from testkit.traces import save_recording, synthetic
 Shape = tuple[int, int, int]
 """How many recordings, and the seconds and cells of each."""
 
+MODEL = Path(__file__).parents[1] / "models"
 USUAL = (1, 1000, 256)
 LARGER = {
     "10x as long": (1, 10_000, 256),
@@ -36,9 +41,10 @@ def _costs(shape: Shape, commands: list[str]) -> Iterator[tuple[str, Cost]]:
         folder = Path(name)
         traces = _recordings(folder, shape)
         for number, command in enumerate(commands):
-            words: list[str | Path] = [*command.split()]
-            words += [folder / f"page-{number}.html"] if "--html" in words else []
-            words += ["--out", folder / f"model-{number}"] if "train" in words else []
+            values = {"--html": [folder / f"page-{number}.html"], "--against": [MODEL]}
+            words = [one for word in command.split() for one in (word, *values.get(word, ()))]
+            if "train" in words and "--validate-only" not in words:
+                words += ["--out", folder / f"model-{number}"]
             yield command, cost_of([sys.executable, "-m", "damond", *words, *traces])
 
 
@@ -59,16 +65,17 @@ def _row(name: str, command: str, cost: Cost, *ratios: float | None) -> None:
 def _growth() -> None:
     _header("Times `replay`", "Time, over usual", "Memory, over usual")
     forms = [verb + form for verb in ("train", "explain") for form in ("", " --json", " --html")]
+    forms += ["train --against", "train --validate-only"]
     usual = dict(_costs(USUAL, ["replay", *forms]))
     for command in forms:
         cost = usual[command]
         _row("Usual", command, cost, cost.cpu_s / usual["replay"].cpu_s, None, None)
     for name, shape in LARGER.items():
         # `--html` prints the terminal's report too, so it is the costliest form.
-        costs = dict(_costs(shape, ["replay", "train --html", "explain --html"]))
+        costs = dict(_costs(shape, ["replay", "train --html --against", "explain --html"]))
         peer = costs.pop("replay")
         for command, cost in costs.items():
-            base = usual[command]
+            base = usual[command.removesuffix(" --against")]
             growth = cost.cpu_s / base.cpu_s, cost.peak_bytes / base.peak_bytes
             _row(name, command, cost, cost.cpu_s / peer.cpu_s, *growth)
 

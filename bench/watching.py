@@ -1,6 +1,7 @@
 """The daemon's CPU time while it watches, against damo's for snapshots of the same regions.
 
-python -m testkit.guest --cpus 1 --memory 6144 -- python -m bench.watching
+damo reads every region's configuration back for each snapshot, so on the larger two it can't take
+one a second.
 """
 
 import subprocess

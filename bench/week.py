@@ -1,4 +1,8 @@
-"""A simulated week through the engine, with memory mapped and unmapped: python -m bench.week"""
+"""A simulated week through the engine.
+
+It has 64 cells, with reasons for each decision and the training libraries loaded. The program
+changes, and its memory moves, every hour.
+"""
 
 import time
 from collections.abc import Iterator

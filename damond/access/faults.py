@@ -132,4 +132,4 @@ class FaultSource:
                 counts.append(each.count(now_s))
             except ProcessLookupError:
                 counts.append(np.full(len(each.spans), np.nan, np.float32))
-        return Report(now_s, counts)
+        return Report(now_s, np.concatenate(counts))

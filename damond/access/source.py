@@ -20,8 +20,8 @@ Ranges = Sequence[tuple[Process, Ints]]
 class Report:
     end_s: float
     """On the monotonic clock."""
-    counts: list[Floats] | None
-    """For each process, each cell's count, or NaN. None if the tick went unseen."""
+    counts: Floats | None
+    """Each cell's count or NaN, one process after another. None if the tick went unseen."""
     ticks: int = 1
     """How many have ended since the last report. Only the last of them was seen."""
     must_watch_again: bool = False

@@ -5,6 +5,8 @@ import time
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise, starmap
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from damond.access.layout import Layout, Watched
 from damond.access.source import TICK_S, AccessSource, Note, Report
 from damond.config.schema import TargetConfig
 from damond.kernel.process import Process
-from damond.targets.scanner import ProcessScanner, TargetProcesses
+from damond.targets.scanner import NO_PROCESSES, ProcessScanner, TargetProcesses
 from damond_policy.arrays import Floats, Ints
 from damond_policy.errors import DamondError
 from damond_policy.observation import Observation
@@ -38,6 +40,12 @@ class Tick:
         return Observation(time_s, self.covered_s, cells, counts, None, self.own_shares[name])
 
 
+class _OwnShare(NamedTuple):
+    watched: Watched
+    found: TargetProcesses
+    share: Floats
+
+
 class Watcher:
     """Keeps the clock, and the source open while there are targets and aimed at their memory."""
 
@@ -47,9 +55,13 @@ class Watcher:
         self.ticks = self.missed_ticks = 0
         self.holding = self._begun = self._must_watch = False
         self._note, self._last_end_s = note, 0.0
-        self._sights: list[tuple[str, Ints]] = []
-        """For each entry that the source was given, the target and the cells that it shows."""
-        self._own_shares: dict[str, tuple[object, Floats]] = {}
+        self._sights: list[str] = []
+        """For each entry that the source was given, its target."""
+        self._parts: dict[str, slice] = {}
+        """Where each target's cells are among those of all,"""
+        self._shown: Ints = np.empty(0, np.int64)
+        """and which of them each of the source's counts is for."""
+        self._own_shares: dict[str, _OwnShare] = {}
 
     def hold(self, wanted: bool) -> None:
         """Open or close the source. If it is someone else's, raise and change nothing."""
@@ -102,7 +114,7 @@ class Watcher:
             tick = Tick(time.monotonic())
         self._begun = self.holding and self._aim(histories)
         if self._begun:
-            self.source.begin([name in still for name, _ in self._sights])
+            self.source.begin([name in still for name in self._sights])
         return tick
 
     def _tick(self, report: Report) -> Tick:
@@ -114,23 +126,21 @@ class Watcher:
         self.ticks += 1
         self.missed_ticks += report.ticks - 1
         watched = self.layout.targets
-        counts = {
-            name: np.full(len(own.cells), np.nan if self.source.disturbs else 0, np.float32)
-            for name, own in watched.items()
-        }
-        for (name, cells), seen in zip(self._sights, report.counts, strict=True):
-            counts[name][cells] = np.fmax(counts[name][cells], seen)
+        size = sum(len(own.cells) for own in watched.values())
+        every = np.full(size, np.nan if self.source.disturbs else 0, np.float32)
+        np.fmax.at(every, self._shown, report.counts)
+        counts = {name: every[part] for name, part in self._parts.items()}
         return Tick(report.end_s, gap_s / report.ticks, watched, counts, self._update_own_shares())
 
     def _update_own_shares(self) -> dict[str, Floats]:
         """Surveys are rare, and each array stays the same object between them."""
-        old, self._own_shares, found = self._own_shares, {}, self.scanner.found
+        known, self._own_shares, every = self._own_shares, {}, self.scanner.found
         for name, watched in self.layout.targets.items():
-            objects = found.get(name, TargetProcesses()).among(watched.objects)
-            same = name in old and old[name][0] == (watched, objects)
-            share = old[name][1] if same else watched.own_share(objects)
-            self._own_shares[name] = (watched, objects), share
-        return {name: share for name, (_, share) in self._own_shares.items()}
+            old, found = known.get(name), every.get(name, NO_PROCESSES)
+            if not (old and old.watched is watched and old.found.objects == found.objects):
+                old = _OwnShare(watched, found, watched.own_share(found.among(watched.objects)))
+            self._own_shares[name] = old
+        return {name: each.share for name, each in self._own_shares.items()}
 
     def _aim(self, histories: Mapping[str, History]) -> bool:
         """Follow the layout. Returns whether there is anything to watch."""
@@ -138,7 +148,11 @@ class Watcher:
         if self.layout.update(self.scanner.found, histories, now_s, force=self._must_watch):
             targets = self.layout.targets
             sights = [(name, *sight) for name, own in targets.items() for sight in own.sights()]
-            self._sights = [(name, cells) for name, _, cells, _ in sights]
+            edges = accumulate((len(own.cells) for own in targets.values()), initial=0)
+            self._parts = dict(zip(targets, starmap(slice, pairwise(edges)), strict=True))
+            self._sights = [name for name, *_ in sights]
+            shown = [self._parts[name].start + cells for name, _, cells, _ in sights]
+            self._shown = np.concatenate([self._shown[:0], *shown])
             try:
                 self.source.watch([(process, spans) for _, process, _, spans in sights])
             except ProcessLookupError:

@@ -151,4 +151,4 @@ def command(
         for remark in _why_none(status, target)[:limit]:
             typer.echo(printable(remark), err=True)
     elif len(lines) == limit and not as_json:
-        typer.echo(f"Older ones are left out: --limit is {limit}.", err=True)
+        typer.echo(f"Any older ones are left out: --limit is {limit}.", err=True)

@@ -18,6 +18,7 @@ from damond.config.schema import Config, TargetConfig
 from damond.daemon import checks
 from damond.daemon.api_adapter import ApiAdapter
 from damond.daemon.controls import Controls
+from damond.daemon.holds import STARVED
 from damond.daemon.notify import Notifier
 from damond.daemon.recorder import Recorder
 from damond.daemon.roster import Roster
@@ -26,6 +27,7 @@ from damond.daemon.signals import Signals
 from damond.daemon.state import StateFolder
 from damond.daemon.target import Services, Target
 from damond.kernel import overrides
+from damond.kernel.cpu import SpareCpu
 from damond.kernel.memory import Memory
 from damond.kernel.stalls import SwapinDelays
 from damond.memory.bursts import BurstWatcher
@@ -106,6 +108,9 @@ class Daemon:
         self._services.controls.catch_up()
         self._roster.log_outcomes()
         self._saved_writes.catch_up()
+        if (cpu := self._services.cpu).look():
+            note = ("short_of_cpu", STARVED) if cpu.short else ("spare_cpu", "CPU is spare again")
+            self._services.journal.note(*note)
         if time.monotonic() - self._tidied_s >= _TIDY_EVERY_S:
             self._tidied_s = time.monotonic()
             footprint.give_back()
@@ -138,6 +143,7 @@ class Daemon:
             Mover(),
             stack.enter_context(closing(self._tiers)),
             stack.enter_context(closing(SwapinDelays())),
+            SpareCpu(),
             self._watcher.source.sample_s,
             asked_for_faults=config.watch == "faults",
         )

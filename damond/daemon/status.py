@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from damond.access.watcher import Watcher
 from damond.api.status import HEAT_BINS, Cost, Heat, ModelHealth, State, TargetStatus, TierStatus
-from damond.daemon.holds import MISSING_TICKS
+from damond.daemon.holds import MISSING_TICKS, STARVED
 from damond.daemon.target import Target
 from damond.memory.savings import Savings
 from damond.units import format_size
@@ -53,7 +53,7 @@ def _state(target: Target, watching: bool, disturbs: bool) -> tuple[State, str |
     if disturbs and target.config.dry_run and not target.services.asked_for_faults:
         return "waiting", 'without DAMON, a dry run sees no accesses unless watch = "faults"'
     held_bytes, reasons = _holds(target, target.plan)
-    why = "; ".join(filter(None, [*reasons, problem])) or None
+    why = "; ".join(filter(None, [*reasons, STARVED * target.services.cpu.short, problem])) or None
     if held_bytes > seen.own_bytes.sum() / 2:
         return "held", why
     if target.plan.time_s < target.config.settings.warmup_s:
@@ -64,7 +64,7 @@ def _state(target: Target, watching: bool, disturbs: bool) -> tuple[State, str |
 
 
 def _tiers(target: Target, savings: Savings) -> list[TierStatus]:
-    ladder, terms, settings = target.tracker.ladder, target.tracker.terms(), target.config.settings
+    ladder, terms, settings = target.tracker.ladder, target.terms(), target.config.settings
     placement = target.engine.planner.decider.placement
     dearness, least_idle_s = placement.dearness(terms), placement.least_idle_s(terms, settings)
     # What the kernel put in a tier that isn't named counts for the one that is.

@@ -10,11 +10,12 @@ from damond.audit.journal import Journal
 from damond.config.schema import TargetConfig
 from damond.daemon.bursts import Bursts
 from damond.daemon.controls import Controls
-from damond.daemon.holds import Holds
+from damond.daemon.holds import STARVED_IDLE_S, Holds
 from damond.daemon.recorder import Recorder
 from damond.daemon.restore import Restorer
 from damond.daemon.saved_history import SavedHistory
 from damond.daemon.state import StateFolder
+from damond.kernel.cpu import SpareCpu
 from damond.kernel.memory import Memory
 from damond.kernel.stalls import SwapinDelays
 from damond.memory.bursts import Watch
@@ -27,7 +28,7 @@ from damond.tiers.host import HostTiers
 from damond.tiers.ladder import Ladder
 from damond_policy.decide.reasons import explain, explain_step
 from damond_policy.engine import Engine
-from damond_policy.observation import Observation
+from damond_policy.observation import Observation, TierTerms
 from damond_policy.plan import Plan, Step
 from damond_policy.predict.model import Model
 
@@ -46,6 +47,7 @@ class Services:
     mover: Mover
     tiers: HostTiers
     delays: SwapinDelays
+    cpu: SpareCpu
     sample_s: float
     asked_for_faults: bool
     """Whether the user has named the source that moves pages, which a dry run then allows."""
@@ -106,18 +108,11 @@ class Target:
         last, counts, origin_s = self.observation, tick.counts.get(self.name), self.history.origin_s
         if last is None or counts is None or origin_s is None or not found.same_as(self.found):
             return False
-        seen = Observation(
-            tick.end_s - origin_s,
-            tick.covered_s,
-            tick.watched[self.name].cells,
-            counts,
-            last.feedback and replace(last.feedback, rooms=self.tracker.rooms(memory)),
-            last.own_share,
-            last.tiers,
-        )
+        watched, rest = tick.watched[self.name], (last.feedback, last.own_share, last.tiers)
+        seen = Observation(tick.end_s - origin_s, tick.covered_s, watched.cells, counts, *rest)
         if not (self._may_rest and self.engine.would_rest(seen)):
             return False
-        if not (self.config.dry_run or self.tracker.is_still(tick.watched[self.name])):
+        if not (self.config.dry_run or self.tracker.is_still(watched, memory)):
             return False
         self._unmeasured_s += tick.covered_s * (not self.config.dry_run)
         self.observation, self.found = seen, found
@@ -148,7 +143,7 @@ class Target:
                 self.engine = Engine(self.engine.model, self.engine.settings)
         self.tracker.lay_over(tick.watched[self.name], self.found)
         seen = tick.observation(self.name, self.history.origin_s or tick.end_s)
-        seen = replace(seen, tiers=self.tracker.terms())
+        seen = replace(seen, tiers=self.terms())
         if self.config.dry_run:
             return seen
         tracker, share = self.tracker, len(seen.cells) / sum(map(len, tick.counts.values()))
@@ -167,6 +162,11 @@ class Target:
         reclaim = reclaim._replace(allowed=reclaim.allowed and not resting)
         feedback = replace(feedback, stall_s=stall_s, may_page_out=allowed, reclaim=reclaim)
         return replace(seen, accesses=accesses, feedback=feedback)
+
+    def terms(self) -> tuple[TierTerms, ...]:
+        least_s = STARVED_IDLE_S * self.services.cpu.short
+        every = self.tracker.terms()
+        return tuple(one._replace(least_idle_s=max(one.least_idle_s, least_s)) for one in every)
 
     def decide(self, observation: Observation) -> Plan:
         """The recording gets exactly what the engine does, so that replay decides the same."""

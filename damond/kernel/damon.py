@@ -13,17 +13,16 @@ from pathlib import Path
 import numpy as np
 
 from damond.kernel import files, ranges
+from damond.kernel.damon_report import Groups, best_order
 from damond.kernel.files import PAGE_BYTES
 from damond.kernel.ownership import Claim, load, store
-from damond_policy.arrays import Floats, Ints
+from damond_policy.arrays import Floats, Ints, count_from
 from damond_policy.errors import DamondError
 
 Layout = Sequence[tuple[int, Ints]]
 """Pids, each with the ranges to watch in it."""
 
 _SPARE_SLOTS = 0.1
-# Nothing is ever mapped this low.
-_NOWHERE = ranges.from_pairs([(0, 2 * PAGE_BYTES)])
 
 _libc = ctypes.CDLL(None)
 
@@ -33,7 +32,7 @@ class _Marker:
 
     Each reported region costs a sysfs folder, so only accessed ones are asked for. But a report
     doesn't say whose a region is, and Linux 6.12 sits out a timeout if there is none to report.
-    A target with just this page, after each process, settles both.
+    A target with just this page, after each group of processes, settles both.
     """
 
     def __init__(self) -> None:
@@ -60,8 +59,10 @@ class Kdamond:
         self._context = claim.folder / "contexts/0"
         self._marker = _Marker()
         self._written: list[tuple[int, Ints]] = []
-        self._layout: Layout = []
-        self._slots: dict[tuple[int, int], int] = {}
+        self._slot_count, self._slots = 0, dict[tuple[int, int], int]()
+        self._groups: Groups
+        self._places: Ints
+        """Where each range that was asked for is, among those of all slots."""
         self.pid: int | None = None
         """The kernel thread's. Each new layout has a new one."""
         _require("fvaddr" in (load(self._context / "avail_operations") or ""), "watch processes")
@@ -94,18 +95,22 @@ class Kdamond:
     def pin(self, layout: Layout) -> None:
         """Watch these ranges from now on. Raises ProcessLookupError if a pid has gone."""
         self._require_ours()
-        marker = (os.getpid(), self._marker.address + ranges.from_pairs([(0, PAGE_BYTES)]))
-        layout = self._in_slots(layout)
-        # DAMON merges only regions that touch, and splits none while it is at its maximum. So
-        # regions that stop a page short stay as they are, whatever their sizes.
-        regions = [(pid, spans - np.array([0, PAGE_BYTES])) for pid, spans in layout]
-        targets = [target for own in regions for target in (own, marker)]
+        slots = self._in_slots(layout)
+        self._groups = Groups([spans for _, spans in slots])
+        sizes, used = np.array([len(spans) for _, spans in slots]), list(self._slots.values())
+        self._places = count_from((sizes.cumsum() - sizes)[used], sizes[used])
+        marker = self._marker.address + ranges.from_pairs([(0, PAGE_BYTES)])
+        targets = []
+        for (pid, spans), ends in zip(slots, self._groups.ends, strict=True):
+            # DAMON merges only regions that touch, and splits none while it is at its maximum. So
+            # regions that stop a page short stay as they are, whatever their sizes.
+            targets += [(pid, spans - np.array([0, PAGE_BYTES])), (os.getpid(), marker[:ends])]
         self._write_targets(targets)
         count = sum(len(spans) for _, spans in targets)
         store(self._context / "monitoring_attrs/nr_regions/max", max(count, 3))
         # `commit` would stretch the old regions instead of taking the new ones.
         self._claim.stop()
-        self._layout, self.pid = layout, None
+        self.pid = None
         if not layout:
             return
         try:
@@ -120,16 +125,18 @@ class Kdamond:
 
     def _in_slots(self, layout: Layout) -> Layout:
         """Changing their number rewrites every target, so among many a newcomer fills a gap."""
-        seen, count = Counter[int](), len(self._layout)
+        seen, count = Counter[int](), self._slot_count
         keys = []
         for pid, _ in layout:
             seen[pid] += 1
             keys.append((pid, seen[pid]))
         if not len(keys) <= count <= len(keys) * (1 + 2 * _SPARE_SLOTS):
-            count, self._slots = int(len(keys) * (1 + _SPARE_SLOTS)), {}
+            count = self._slot_count = int(len(keys) * (1 + _SPARE_SLOTS))
+            order = best_order([spans for _, spans in layout])
+            self._slots = {keys[number]: slot for slot, number in enumerate(order)}
         free = iter(sorted(set(range(count)) - set(map(self._slots.get, keys))))
         self._slots = {key: self._slots[key] if key in self._slots else next(free) for key in keys}
-        slots = [(os.getpid(), _NOWHERE)] * count
+        slots = [(os.getpid(), ranges.from_pairs([]))] * max(count, 1)
         for slot, entry in zip(self._slots.values(), layout, strict=True):
             slots[slot] = entry
         return slots
@@ -174,28 +181,15 @@ class Kdamond:
                 raise
         return self.running()
 
-    def read_report(self) -> list[Floats] | None:
-        """For each process, each range's count. None if the report is missing or incomplete."""
+    def read_report(self) -> Floats | None:
+        """The count of each range that was pinned. None if the report is missing or incomplete."""
+        marker = self._marker.address
         try:
-            start, count = _read_regions(
-                self._context / "schemes/0/tried_regions", self._marker.address
-            )
+            start, count = _read_regions(self._context / "schemes/0/tried_regions", marker)
         except OSError:  # Someone else asked for a report, which removed this one.
             return None
-        ends = np.flatnonzero(start == self._marker.address)
-        if len(ends) != len(self._layout):
-            return None
-        report: list[Floats] = []
-        for (_, spans), first, stop in zip(self._layout, np.r_[0, ends + 1], ends, strict=False):
-            report.append(counts := np.zeros(len(spans), np.float32))
-            if first == stop:
-                continue
-            index = np.searchsorted(spans[:, 1], start[first:stop], side="right")
-            if (index == len(spans)).any() or (spans[index, 0] > start[first:stop]).any():
-                return None
-            # Newer kernels split a region that is over a third of all that is watched.
-            np.maximum.at(counts, index, count[first:stop])
-        return [report[slot] for slot in self._slots.values()]
+        counts = self._groups.counts(start, count, marker)
+        return None if counts is None else counts[self._places]
 
 
 def _require(present: bool, ability: str) -> None:

@@ -19,7 +19,7 @@ class Memory:
     """The host's and the cgroups' memory at one moment. Each file is read at most once."""
 
     def __init__(self) -> None:
-        self._headroom: dict[Path, tuple[float, float] | None] = {}
+        self._headroom: dict[Path | None, tuple[float, float]] = {}
         self._numbers: dict[tuple[Path, str], float] = {}
 
     @cached_property
@@ -30,16 +30,21 @@ class Memory:
     def areas(self) -> list[swap.Area]:
         return swap.areas()
 
+    @cached_property
+    def swap_totals(self) -> swap.SwapTotals:
+        return swap.SwapTotals.read()
+
+    def free_bytes(self, limit: Path | None, margins: float = 1.0) -> float:
+        """How much can be added under a cgroup's own limit, or for None on the host."""
+        if limit not in self._headroom:
+            self._headroom[limit] = _headroom(limit) if limit else _host_headroom()
+        free_bytes, margin_bytes = self._headroom[limit]
+        return free_bytes - margins * margin_bytes
+
     def rooms(self, cgroup: Path, margins: float = 1.0) -> dict[Path | None, float]:
-        """How much a cgroup can grow under each limit above it. The host's is under None."""
-        margin_bytes = margins * _margin_bytes(self.host["MemTotal"])
-        rooms: dict[Path | None, float] = {None: self.host["MemAvailable"] - margin_bytes}
-        for folder in cgroups.lineage(cgroup):
-            if folder not in self._headroom:
-                self._headroom[folder] = _headroom(folder)
-            if found := self._headroom[folder]:
-                rooms[folder] = found[0] - margins * found[1]
-        return rooms
+        """That, for the host and for each limit above a cgroup."""
+        every = {each: self.free_bytes(each, margins) for each in (None, *cgroups.lineage(cgroup))}
+        return {limit: size for limit, size in every.items() if size < math.inf}
 
     def room_bytes(self, cgroup: Path, margins: float = 1.0) -> float:
         """How much a cgroup can grow before the kernel must reclaim."""
@@ -52,9 +57,15 @@ class Memory:
         return self._numbers[key]
 
 
-def _headroom(cgroup: Path) -> tuple[float, float] | None:
+def _host_headroom() -> tuple[float, float]:
+    # These are its first lines, and every tick needs no others.
+    host = files.counters(b"\n".join(files.read("/proc/meminfo").split(b"\n", 3)[:3]))
+    return host["MemAvailable"], _margin_bytes(host["MemTotal"])
+
+
+def _headroom(cgroup: Path) -> tuple[float, float]:
     limit = min(cgroups.number(cgroup, "memory.high"), cgroups.number(cgroup, "memory.max"))
     if math.isinf(limit):
-        return None
+        return limit, 0
     used = cgroups.number(cgroup, "memory.current", 0) - cgroups.clean_cache_bytes(cgroup)
     return limit - used, _margin_bytes(limit)

@@ -14,6 +14,8 @@ from damond.kernel import files, syscalls
 _MINOR_FAULTS, _CHILDREN_MINOR, _MAJOR_FAULTS, _CHILDREN_MAJOR = 7, 8, 9, 10
 _CHILDREN_USER, _CHILDREN_SYSTEM = 13, 14
 _START_TIME, _MAPPED, _RESIDENT, _STACK, _CPU = 19, 20, 21, 25, 36
+# As clock_getcpuclockid(3) makes a clock's id, which Python can't be asked for.
+_CPUCLOCK_SCHED = 2
 _CLOCK_TICK_S = 1 / os.sysconf("SC_CLK_TCK")
 
 
@@ -123,6 +125,13 @@ class Process:
 
     def _stat(self) -> list[bytes]:
         return _fields(os.pread(self._stat_file, 4096, 0))
+
+    def cpu_ns(self) -> int:
+        """It stands still while no thread runs, and costs a fraction of any file to read."""
+        try:
+            return time.clock_gettime_ns(~self.pid << 3 | _CPUCLOCK_SCHED)
+        except OSError:
+            raise self._gone() from None
 
     def activity(self) -> Activity:
         stat = self._stat()

@@ -43,6 +43,8 @@ class ProcessCounters:
         """The processes that are still alive."""
         self._delays = delays
         self._pressure_s: dict[Path, float] = {}
+        self._still_ns: dict[Process, int] = {}
+        """Each one's CPU time when its counters last showed nothing new."""
 
     def read(
         self, processes: Iterable[Process], own_cgroups: Iterable[Path], disk_fault_s: float
@@ -51,11 +53,12 @@ class ProcessCounters:
 
         `disk_fault_s` is the nominal wait for a page from disk, or 0 if none are sent there.
         """
-        readings, delay_s = {}, 0.0
+        readings, delay_s, self._still_ns = {}, 0.0, {}
         children = {pid for reading in self.readings.values() for pid in reading.children}
         for process in processes:
             old = self.readings.get(process)
             try:
+                self._still_ns[process] = process.cpu_ns()
                 readings[process] = new = self._read(process, old)
             except ProcessLookupError:
                 continue
@@ -70,16 +73,20 @@ class ProcessCounters:
     def stand_still(self, *, witnessed: bool) -> bool:
         """Whether, since the last `read`, no page has left or come back and no child has run.
 
-        If it is `witnessed`, any minor fault may have been a page's return.
+        If it is `witnessed`, any minor fault may have been a page's return. What the kernel takes
+        from a process that sleeps shows once that runs, or at the next `read`.
         """
         try:
-            return not any(
-                process.activity() != old.activity
-                and (witnessed or _stirs(old, self._read(process, old)))
-                for process, old in self.readings.items()
-            )
+            for process, old in self.readings.items():
+                if (cpu_ns := process.cpu_ns()) == self._still_ns[process]:
+                    continue
+                changed = process.activity() != old.activity
+                if changed and (witnessed or _stirs(old, self._read(process, old))):
+                    return False
+                self._still_ns[process] = cpu_ns
         except ProcessLookupError:
             return False
+        return True
 
     def _read(self, process: Process, old: CounterReading | None) -> CounterReading:
         process.require_alive()

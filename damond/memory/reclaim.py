@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from damond.kernel import cgroups, moves
+from damond.kernel.files import PAGE_BYTES
 from damond.memory.incompressible import FIRST_RETRY_S
 from damond.memory.orders import ASTRAY, NOTHING_IDLE, Asking, Request
 from damond.targets.scanner import TargetProcesses
@@ -20,6 +21,7 @@ ASTRAY_BYTES, ASTRAY_SHARE = 64 << 10, 0.01
 SLACK_BYTES, SLACK_SHARE = 2 << 20, 0.05
 REST_S = 30.0
 MIN_CACHE_STEP_BYTES = 128 << 10
+REREAD = "this kernel takes page cache too, and the service has had to read that again"
 
 
 @dataclass
@@ -28,9 +30,38 @@ class _Record:
 
     moved_bytes: int = 0
     astray_bytes: int = 0
-    astray_wait_s: float = FIRST_RETRY_S
+    dropped_bytes: int = 0
+    """Page cache that steps have taken,"""
+    reread_bytes: int = 0
+    """and as much of it as the cgroup has since read back."""
+    refaults: int = 0
+    wait_s: float = FIRST_RETRY_S
     held_until_s: float = 0.0
     reason: str = ""
+
+    def hold(self, reason: str) -> None:
+        """Steps have done harm, so they stop for twice as long as last time."""
+        self.reason, self.held_until_s = reason, time.monotonic() + self.wait_s
+        self.moved_bytes = self.astray_bytes = self.dropped_bytes = self.reread_bytes = 0
+        self.wait_s *= 2
+
+    def note_refaults(self, refaults: int) -> None:
+        """The cgroup's running total of file pages that were evicted and read again."""
+        reread_bytes, self.refaults = (refaults - self.refaults) * PAGE_BYTES, refaults
+        self.reread_bytes = min(self.reread_bytes + reread_bytes, self.dropped_bytes)
+        if self.reread_bytes > SLACK_BYTES + ASTRAY_SHARE * self.moved_bytes:
+            self.hold(REREAD)
+
+
+def too_mixed(
+    stat: Mapping[str, int], shared_bytes: float, skipped: Mapping[str, int]
+) -> str | None:
+    """Why a cgroup holds memory that the kernel must not take. `shared_bytes` may go."""
+    if stat.get("shmem", 0) * (1 - SLACK_SHARE) - shared_bytes > SLACK_BYTES:
+        return "its cgroup holds tmpfs files or shared memory that others may use"
+    if skipped.get("userfaultfd") or skipped.get("device"):
+        return "some of its memory is managed through userfaultfd, or by a device"
+    return None
 
 
 class KernelReclaim:
@@ -66,18 +97,14 @@ class KernelReclaim:
                 reasons.add("its cgroup holds other processes too")
                 continue
             stat = Counter(cgroups.memory_stat(top))
-            others_bytes = stat["shmem"] - sum(shared_bytes.get(space, 0) for space in inside)
-            reason: str | None
-            if others_bytes > SLACK_BYTES + SLACK_SHARE * stat["shmem"]:
-                reason = "its cgroup holds tmpfs files or shared memory that others may use"
-            elif found.skipped_bytes["userfaultfd"] or found.skipped_bytes["device"]:
-                reason = "some of its memory is managed through userfaultfd, or by a device"
-            else:
-                much = incompressible_bytes > ASTRAY_BYTES + ASTRAY_SHARE * found.watched_bytes
-                reason = next(filter(None, map(holds.get, inside)), None)
-                reason = reason or tier.reclaim_hold_reason(stat, incompressible=much)
-                reason = reason or (record.reason if time.monotonic() < record.held_until_s else "")
-                reason = reason or moves.reclaim_refusal(top)
+            record.note_refaults(stat["workingset_refault_file"])
+            own_bytes = sum(shared_bytes.get(space, 0) for space in inside)
+            much = incompressible_bytes > ASTRAY_BYTES + ASTRAY_SHARE * found.watched_bytes
+            reason = too_mixed(stat, own_bytes, found.skipped_bytes)
+            reason = reason or next(filter(None, map(holds.get, inside)), None)
+            reason = reason or tier.reclaim_hold_reason(stat, incompressible=much)
+            reason = reason or (record.reason if time.monotonic() < record.held_until_s else "")
+            reason = reason or moves.reclaim_refusal(top)
             if reason:
                 reasons.add(reason)
             else:
@@ -100,11 +127,11 @@ class KernelReclaim:
             return
         record.moved_bytes += request.moved_bytes
         record.astray_bytes += request.astray_bytes
+        record.dropped_bytes += request.dropped_bytes
         if record.astray_bytes > ASTRAY_BYTES + ASTRAY_SHARE * record.moved_bytes:
-            wait_s, record.reason = record.astray_wait_s, ASTRAY
-            record.moved_bytes, record.astray_bytes, record.astray_wait_s = 0, 0, 2 * wait_s
-        elif request.error == NOTHING_IDLE:
-            wait_s, record.reason = REST_S, NOTHING_IDLE
+            record.hold(ASTRAY)
+        elif request.error == NOTHING_IDLE and time.monotonic() >= record.held_until_s:
+            record.reason, record.held_until_s = NOTHING_IDLE, time.monotonic() + REST_S
         else:
             return
-        record.held_until_s, self._due_s = time.monotonic() + wait_s, 0.0
+        self._due_s = 0.0

@@ -16,7 +16,7 @@ from damond.kernel.process import Process
 from damond.kernel.shmem import FileId
 from damond.memory.objects import MIN_BLOCK_BYTES, Survey, View, best_views
 from damond.memory.private import PrivateMemory
-from damond_policy.arrays import Ints
+from damond_policy.arrays import Bools, Ints
 from damond_policy.cells.grid import MIN_CELL_BYTES
 from damond_policy.cells.ranges import union
 
@@ -80,16 +80,17 @@ class SharedMemory:
             views = tuple(view for view in self.views if shmem.maps(*view[:3], self.file))
             yield replace(self, views=views, open_file=file)
 
-    def page_flags(self, spans: Ints) -> Flags:
+    def _by_page(self, read: Callable[[shmem.File, int, int], Flags | Bools], spans: Ints) -> Flags:
         with self._opened() as file:
-            parts = [file.flags(*span) for span in ranges.joined(spans).tolist()]
+            parts = [read(file, *span) for span in ranges.joined(spans).tolist()]
         return np.concatenate([np.empty(0, np.uint8), *parts])
+
+    def page_flags(self, spans: Ints) -> Flags:
+        return self._by_page(lambda file, start, end: file.flags(start, end), spans)
 
     def in_ram(self, spans: Ints) -> Flags:
         """1 for each page that is, or is in the swap cache. It costs a fraction of `page_flags`."""
-        with self._opened() as file:
-            parts = [file.in_ram(*span) for span in ranges.joined(spans).tolist()]
-        return np.concatenate([np.empty(0, np.uint8), *parts])
+        return self._by_page(lambda file, start, end: file.in_ram(start, end), spans)
 
     def far_ranges(self) -> Ints:
         """The mover looks at each page, so all that may have left will do."""

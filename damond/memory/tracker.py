@@ -13,7 +13,6 @@ import numpy as np
 
 from damond import spaces
 from damond.access.layout import Watched
-from damond.kernel import swap
 from damond.kernel.memory import Memory
 from damond.kernel.process import Process
 from damond.kernel.stalls import SwapinDelays
@@ -37,8 +36,9 @@ from damond_policy.observation import Feedback, Reclaim, Room, TierTerms
 from damond_policy.plan import Plan, Step
 from damond_policy.settings import Settings
 
-# Every cell is probed at least this often, to notice what the kernel did quietly.
-SWEEP_S = 20.0
+# Every cell is probed at least this often, to notice what the kernel did quietly. The second
+# holds for those that were probed after the target's last fault, move and change of processes.
+SWEEP_S, QUIET_SWEEP_S = 20.0, 200.0
 # A probe's buffer takes 2 KiB a cell.
 CELLS_PER_READ = 256
 # Stranded pages are looked for once they have grown by this much, or this share of what is far.
@@ -87,6 +87,8 @@ class MemoryTracker:
         self._done = deque[Move | Request]()
         self._swapped_in_bytes, self._kernel_moved = 0, False
         self._settled = self._witnessed = False
+        self._limits: Collection[Path | None] = ()
+        self._changed_s = 0.0
 
     @property
     def idle(self) -> bool:
@@ -98,11 +100,13 @@ class MemoryTracker:
         """Those that have cells."""
         return set(self._objects)
 
-    def is_still(self, watched: Watched) -> bool:
-        """Whether `measure` would find every page where it last did, as far as counters show."""
+    def is_still(self, watched: Watched, memory: Memory) -> bool:
+        """Whether `measure` would find room, and every page where it last did, by the counters."""
         if not (self._settled and watched is self._watched):
             return False
-        if self._has_shared and swap.SwapTotals.read().in_bytes != self._swapped_in_bytes:
+        if self._has_shared and memory.swap_totals.in_bytes != self._swapped_in_bytes:
+            return False
+        if any(memory.free_bytes(limit) < 0 for limit in self._limits):
             return False
         return self._counters.stand_still(witnessed=self._witnessed)
 
@@ -166,6 +170,7 @@ class MemoryTracker:
         if watched is not self._watched:
             self._residency = Residency(watched.cells, self._sample_s, self._residency)
             self._watched = watched
+        self._settled &= found.tracked.keys() == self._found.tracked.keys()
         self._objects, self._found = found.among(watched.objects), found
 
     def terms(self) -> tuple[TierTerms, ...]:
@@ -206,11 +211,11 @@ class MemoryTracker:
         far_bytes -= told.far_share @ self._watched.cells.size_bytes
         return Reclaim(bool(self.reclaim.usable), float(near_bytes), max(float(far_bytes), 0.0))
 
-    def rooms(self, memory: Memory) -> tuple[Room, ...]:
+    def _rooms(self, memory: Memory) -> tuple[Room, ...]:
         """Each memory limit, with the processes below it."""
+        members = self._limits = defaultdict[Path | None, list[int]](list)
         if not self.ladder.swap:  # A move between nodes changes nothing under a limit.
             return ()
-        members = defaultdict[Path | None, list[int]](list)
         free_bytes: dict[Path | None, float] = {}
         rooms = {cgroup: memory.rooms(cgroup) for cgroup in self._found.cgroups}
         for space, owner in self._objects.items():
@@ -228,8 +233,9 @@ class MemoryTracker:
         """One tick's accesses, with our own taken out and pagemap's put in, and its feedback."""
         fault_s = settings.page_cost_s * NOMINAL["disk"].dearness * self.ladder.has("disk")
         stall_s = self._counters.read(self._found.processes, self._found.own_cgroups, fault_s)
-        rooms = self.rooms(memory)
-        self._probe(counts, end_s, any(room.free_bytes < 0 for room in rooms), most_probes)
+        rooms = self._rooms(memory)
+        short = any(room.free_bytes < 0 for room in rooms)
+        self._probe(counts, end_s, self._stirred(memory), short, most_probes)
         reading = self._residency.close_tick(counts, end_s)
         for space, part in self._watched.cells.by_space.items():
             if self._watched.objects[space].process not in self._counters.readings:
@@ -284,21 +290,32 @@ class MemoryTracker:
             wanted = np.isin(self._watched.cells.space, list(shared.difference(held_spaces)))
             self.submit("mark", self._residency.to_mark(wanted, time.monotonic()), time_s)
 
-    def _stirred(self) -> bool:
+    def _stirred(self, memory: Memory) -> bool:
         """Whether pages of shared memory may have come back, for any process."""
         if not self._has_shared:
             return False
-        old, self._swapped_in_bytes = self._swapped_in_bytes, swap.SwapTotals.read().in_bytes
+        old, self._swapped_in_bytes = self._swapped_in_bytes, memory.swap_totals.in_bytes
         readings = self._counters.readings.values() if self._found.families else ()
         return old != self._swapped_in_bytes or any(each.faulted for each in readings)
 
-    def _probe(self, counts: Floats, now_s: float, short_of_room: bool, most: int) -> None:
+    def _stale_s(self, now_s: float) -> Floats:
+        """For each cell: the sweep probes it if it was last probed by this time."""
+        faulted = any(each.faulted for each in self._counters.readings.values())
+        # No process's counters show what the kernel does to shared memory, or between nodes.
+        if faulted or not self._settled or self._found.files or self.ladder.node:
+            self._changed_s = time.monotonic()
+        # Each read's worth of cells has its own second in the sweep, and so has each target.
+        first = next(iter(self._watched.objects))
+        turn_s = np.arange(len(self._watched.cells)) // CELLS_PER_READ + first
+        stale_s: Floats = now_s - (now_s + turn_s) % SWEEP_S
+        return stale_s.clip(0, max(self._changed_s, now_s - QUIET_SWEEP_S))
+
+    def _probe(
+        self, counts: Floats, now_s: float, stirred: bool, short_of_room: bool, most: int
+    ) -> None:
         residency = self._residency
         faulted, swapped_in = np.zeros((2, len(counts)), bool)
-        # Each read's worth of cells has its own second in the sweep, and so has each target.
-        turn_s = np.arange(len(counts)) // CELLS_PER_READ + next(iter(self._watched.objects))
-        stale_s = np.maximum(now_s - (now_s + turn_s) % SWEEP_S, 0)
-        stirred, reclaimed, self._kernel_moved = self._stirred(), self._kernel_moved, False
+        stale_s, reclaimed, self._kernel_moved = self._stale_s(now_s), self._kernel_moved, False
         for space, part in self._watched.cells.by_space.items():
             news = self._counters.readings.get(process := self._watched.objects[space].process)
             if news is None:

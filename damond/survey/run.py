@@ -17,6 +17,7 @@ from damond.config.schema import Config
 from damond.daemon.signals import Signals
 from damond.kernel import cgroups, moves
 from damond.kernel.memory import Memory
+from damond.memory.reclaim import too_mixed
 from damond.replay.forecast import DAEMON_BYTES, POOL_SHARES
 from damond.report import terminal
 from damond.survey import services
@@ -125,10 +126,11 @@ def _below_root(cgroup: Path) -> str:
 
 def _leave_out_what_would_stay(cgroup: Path, reading: Reading, ladder: Ladder) -> Iterator[str]:
     """What forks share leaves for swap only by the kernel's reclaim. Yields why it can't."""
-    size_bytes, stat = reading.forked_idle_bytes, cgroups.memory_stat(cgroups.charged(cgroup))
-    if ladder.node or not ladder.swap or size_bytes < WORTH_BYTES:
+    if ladder.node or not ladder.swap or (size_bytes := reading.forked_idle_bytes) < WORTH_BYTES:
         return
-    why = ladder.swap.reclaim_hold_reason(stat, incompressible=False)
+    stat = cgroups.memory_stat(cgroups.charged(cgroup))
+    why = too_mixed(stat, reading.kinds["shared"], reading.skipped)
+    why = why or ladder.swap.reclaim_hold_reason(stat, incompressible=False)
     if why := why or moves.reclaim_refusal(cgroups.charged(cgroup)):
         reading.idle_bytes = max(reading.idle_bytes - size_bytes, 0)
         most_bytes = reading.most_idle_bytes - reading.most_forked_idle_bytes

@@ -55,6 +55,8 @@ class TrackedProcess:
     claimed_blocks: int = 0
     changing: bool = False
     """Whether it had changed when it was last looked at."""
+    cpu_ns: int = -1
+    """Its CPU time when it was last found not to have."""
 
 
 class _Crowd(NamedTuple):
@@ -285,6 +287,11 @@ def _placed(memory: PrivateMemory) -> PrivateMemory:
     return memory if same else replace(memory, cgroup=cgroup, hold_reason=reason)
 
 
+def _sizes(process: Process) -> tuple[int, int]:
+    """What it has mapped, and what of that is in use."""
+    return process.activity().mapped_bytes, sum(process.usage())
+
+
 def _surveyed(old: TrackedProcess, kin: Kin, claimed: Ints, crowds: Crowds) -> TrackedProcess:
     """The same process, surveyed again if that is due."""
     process, now_s = old.memory.process, time.monotonic()
@@ -293,18 +300,22 @@ def _surveyed(old: TrackedProcess, kin: Kin, claimed: Ints, crowds: Crowds) -> T
         old = replace(old, memory=memory)
     if age_s < max(MIN_SURVEY_AGE_S, rest_s):
         return old
-    began_s = time.thread_time()
-    mapped_bytes, used_bytes = process.activity().mapped_bytes, sum(process.usage())
-    change_bytes = abs(mapped_bytes - old.mapped_bytes) + abs(used_bytes - old.used_bytes)
+    began_s, cpu_ns = time.thread_time(), process.cpu_ns()
     # A fork or an exit changes what a whole family shares, so the family shares the CPU for it.
     regrouped = kin != old.kin or len(claimed) != old.claimed_blocks
-    changed = change_bytes >= CHANGE_BYTES or (regrouped and age_s >= kin[0] * rest_s)
+    changed = regrouped and age_s >= kin[0] * rest_s
+    if cpu_ns != old.cpu_ns and not changed:
+        mapped_bytes, used_bytes = _sizes(process)
+        change_bytes = abs(mapped_bytes - old.mapped_bytes) + abs(used_bytes - old.used_bytes)
+        changed = change_bytes >= CHANGE_BYTES
     wait_s, idle_wait_s = (crowd.rest_s(old.survey_cost_s) for crowd in crowds)
     if age_s < (wait_s if changed else max(MAX_SURVEY_AGE_S, 10 * rest_s, idle_wait_s)):
-        return old if changed == old.changing else replace(old, changing=changed)
+        news = changed, -1 if changed else cpu_ns
+        same = news == (old.changing, old.cpu_ns)
+        return old if same else replace(old, changing=changed, cpu_ns=news[1])
+    sizes = _sizes(process)
     known = old.memory.survey.extents if kin[0] < MIN_SERVER_FAMILY else _NONE
     memory = replace(old.memory, survey=survey(process, known, claimed))
     cost_s = time.thread_time() - began_s
-    sizes = mapped_bytes, used_bytes
     again = changed and math.isfinite(age_s)
     return TrackedProcess(memory, now_s, cost_s, *sizes, kin, len(claimed), again)

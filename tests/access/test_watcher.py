@@ -61,7 +61,7 @@ def watching(monkeypatch):
 
 
 def counts():
-    return [np.float32([pid, 0]) for pid in (1, 2, 3)]
+    return np.float32([1, 0, 2, 0, 3, 0])
 
 
 def test_each_target_gets_its_processes_counts_and_a_steady_share(watching):

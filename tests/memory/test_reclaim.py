@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from damond.kernel import cgroups
+from damond.kernel.files import PAGE_BYTES
 from damond.memory import reclaim
 from damond.memory.orders import NOTHING_IDLE, Request
 from damond.tiers.zram import Zram
@@ -68,6 +69,20 @@ def test_shared_memory_must_have_cells(jobs):
     (jobs.folders[0] / "memory.stat").write_text(f"shmem {30 * MIB}\n")
     assert "reclaim a" not in jobs.asked_mib(shared_bytes={0: 20 * MIB, 1: 10 * MIB})
     assert "reclaim a" in jobs.asked_mib(shared_bytes={0: 29 * MIB})
+
+
+def test_steps_stop_once_page_cache_that_they_took_is_read_again(jobs):
+    def asked_after_reading(mib, after_s=10):
+        stat = f"anon {30 * MIB}\nworkingset_refault_file {mib * MIB // PAGE_BYTES}\n"
+        (jobs.folders[0] / "memory.stat").write_text(stat)
+        return "reclaim a" in jobs.asked_mib(after_s=after_s)
+
+    assert asked_after_reading(50)  # Steps had no part in that.
+    jobs.answer(moved_bytes=8 * MIB, dropped_bytes=8 * MIB)
+    assert asked_after_reading(51)
+    assert not asked_after_reading(53)
+    assert jobs.reclaim.hold_reasons == [reclaim.REREAD]
+    assert [asked_after_reading(99, after_s=2000) for _ in range(2)] == [False, True]
 
 
 def test_writes_to_disk_stop_steps_for_ever_longer_and_finding_nothing_briefly(jobs):
