@@ -1,6 +1,12 @@
-"""Every offline command and API route, against a peer: python -m bench.commands [TABLE...]"""
+"""Every offline command and API route, against a peer.
+
+Figures are ratios of CPU time on synthetic inputs, and runs differ by up to a third. "At 10x" is
+the cost of an input ten times as long, over that of the usual one. The usual trace has 900
+snapshots of 200 pinned regions, and damo is `damo report wss` on it as text.
+"""
 
 import glob
+import inspect
 import json
 import shutil
 import socket
@@ -16,7 +22,9 @@ from pathlib import Path
 
 import numpy as np
 
+from bench.pods import pods
 from bench.reading import Cost, cost_of, reading
+from bench.table import Row, print_table
 from damond.api.server import serve
 from damond.api.status import HEAT_BINS, Heat, Status, TargetStatus
 from damond.audit import parts
@@ -39,7 +47,6 @@ TARGETS = (1, 200)
 _SCAN = "import json, sys\nfor line in open(sys.argv[1], 'rb'): json.loads(line)"
 
 Command = list[str | Path]
-Row = tuple[str | float, ...]
 
 
 def _damond(*arguments: str | Path) -> Command:
@@ -56,6 +63,10 @@ def _growth(name: str, peer_s: float, usual: Cost, large: Cost) -> Row:
 
 
 def start_up(folder: Path) -> Iterator[Row]:
+    """Start-up
+
+    The least of three runs.
+    """
     yield "Command", "Times `python -c pass`"
     peer_s = _least_s([sys.executable, "-c", "pass"])
     for name in ("--help", "--version", "doctor", "demo"):
@@ -105,6 +116,10 @@ def _serving(stack: ExitStack, folder: Path) -> list[Path]:
 
 
 def clients(folder: Path) -> Iterator[Row]:
+    """Commands that ask the daemon
+
+    In times `python -c pass`, with the real server in front of a mock daemon.
+    """
     yield "Command", "1 target", "200 targets"
     peer_s = _least_s([sys.executable, "-c", "pass"])
     with ExitStack() as stack:
@@ -131,6 +146,11 @@ def _request_s(path: Path, request: str, body: str | None = None, status: int = 
 
 
 def routes(folder: Path) -> Iterator[Row]:
+    """API
+
+    In times a request for a path that doesn't exist: the median of 15, with both ends' CPU time.
+    Contributions are for 100 rows, and dependence is over 4,096.
+    """
     yield "Request", "1 target", "200 targets"
     rows = json.dumps({"rows": [dict.fromkeys(NAMES, number) for number in range(100)]})
     with ExitStack() as stack:
@@ -159,6 +179,10 @@ def _audit_log(log: Path, lines: bytes, size_bytes: int) -> Path:
 
 
 def why(folder: Path) -> Iterator[Row]:
+    """Searching with `why`
+
+    The usual log has 100 MiB before compression, and the peer scans it unpacked.
+    """
     yield "Search", "Times a `json.loads` scan", "Time at 10x", "Memory at 10x"
     trace = traces.save(folder / "trace", traces.as_text(traces.synthetic(SNAPSHOTS, REGIONS)))
     cost_of(_damond("replay", trace, "--save", "60%", "--audit", folder / "lines"))
@@ -186,6 +210,7 @@ def _text_traces(folder: Path, regions: int) -> tuple[list[Path], float]:
 
 
 def trace_commands(folder: Path) -> Iterator[Row]:
+    """Commands on a trace"""
     yield "Command", "Times damo", "Time at 10x", "Memory at 10x"
     paths, peer_s = _text_traces(folder, REGIONS)
     for name in (
@@ -208,6 +233,7 @@ def trace_commands(folder: Path) -> Iterator[Row]:
 
 
 def recordings(folder: Path) -> Iterator[Row]:
+    """Commands on a recording"""
     yield "Command", "Times damo", "Time at 10x", "Memory at 10x"
     _, peer_s = _text_traces(folder, REGIONS)
     paths = [
@@ -220,7 +246,11 @@ def recordings(folder: Path) -> Iterator[Row]:
 
 
 def matching(folder: Path) -> Iterator[Row]:
-    """The loop's look for the cgroups of `each = true`, in folders that stand in for them."""
+    """Finding cgroups
+
+    The loop's look for `each = true`, in times `glob.glob` on the same 100 folders. The first look
+    also makes the targets.
+    """
     yield "Pattern", "First look", "Later looks", "First at 10x", "Later at 10x"
     each.LOOK_EVERY_S, cgroups.of = 0, lambda process: None
     for pattern in ("pods/*", "**/pod-*"):
@@ -240,6 +270,7 @@ def matching(folder: Path) -> Iterator[Row]:
 
 
 def formats(folder: Path) -> Iterator[Row]:
+    """Reading a trace"""
     yield "Format", "Times damo", "Time at 10x", "Memory at 10x"
     _, peer_s = _text_traces(folder, REGIONS)
     text, deflated = traces.as_text, traces.deflated
@@ -259,22 +290,14 @@ def formats(folder: Path) -> Iterator[Row]:
         yield _growth(name, peer_s, *costs)
 
 
-def _print(row: Row) -> None:
-    cells = (one if isinstance(one, str) else f"{float(f'{one:.2g}'):g}" for one in row)
-    print("|", " | ".join(cells), "|", flush=True)
-
-
 def main() -> None:
-    every = (start_up, clients, routes, why, trace_commands, recordings, formats, matching)
+    every = (start_up, clients, routes, why, trace_commands, recordings, formats, matching, pods)
     tables = {table.__name__: table for table in every}
     for name in sys.argv[1:] or tables:
-        print(f"\n{name}\n")
+        print(f"\n## {inspect.getdoc(tables[name])}\n")
         with tempfile.TemporaryDirectory() as folder:
             rows = tables[name](Path(folder))
-            _print(header := next(rows))
-            print("|---" * len(header) + "|")
-            for row in rows:
-                _print(row)
+            print_table(next(rows), rows)
 
 
 if __name__ == "__main__":

@@ -12,8 +12,13 @@ from damond_policy.errors import InputError
 lazy from damond.encoding import to_json
 lazy from damond.output import whole_file
 lazy from damond.report import terminal
-lazy from damond.report.document import Text, as_html, print_blocks
-lazy from damond.report.model.study import study_blocks, summary_blocks
+lazy from damond.report.document import as_html, print_blocks, report_note
+lazy from damond.report.model.study import (
+    answer_blocks,
+    caveat_blocks,
+    study_blocks,
+    summary_blocks,
+)
 lazy from damond.report.page import page_of
 lazy from damond.train.reading import Reader
 lazy from damond_policy.predict.model import Model
@@ -64,13 +69,11 @@ def command(
         found = study(loaded, workloads, question, reader.steps())
         whose = f"The model in {model}" if model else "The embedded model"
         opening = reader.opening(f"{whose}, at a horizon of {horizon:g} s, on", workloads)
-        blocks = [*opening, *study_blocks(found)]
-        summary = [*summary_blocks(found)]
+        summary = [*summary_blocks(found), *opening, *caveat_blocks(found)]
         if page:
-            page.write(as_html("damond explain", [*summary, *blocks]))
+            page.write(as_html("damond explain", [*summary, *study_blocks(found)]))
     if json:
         about = {**reader.as_json(workloads), "model_sha256": loaded.manifest.sha256}
         typer.echo(to_json(about | vars(found)))
     else:
-        rest = [*opening, Text(f"The full report is in {html}", "muted")] if html else blocks
-        print_blocks([*summary, *rest])
+        print_blocks([*summary, *answer_blocks(found, question), report_note(html)])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from rich import box, table
 lazy from matplotlib.axes import Axes
@@ -56,6 +57,11 @@ class Charts:
 
 
 ReportBlock = Heading | Text | Table | Charts
+
+
+def report_note(path: Path | None) -> Text:
+    where = f"The full report is in {path}" if path else "For the full report, add --html FILE."
+    return Text(where, "muted")
 
 
 def print_blocks(blocks: Iterable[ReportBlock]) -> None:

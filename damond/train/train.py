@@ -11,8 +11,14 @@ import typer
 from damond.encoding import to_json
 from damond.output import whole_file
 from damond.report import terminal
-from damond.report.document import Text, as_html, print_blocks
-from damond.report.model.training import detail_blocks, finding_text, trial_blocks, verdict_blocks
+from damond.report.document import as_html, print_blocks, report_note
+from damond.report.model.training import (
+    detail_blocks,
+    finding_text,
+    trial_blocks,
+    validation_blocks,
+    verdict_blocks,
+)
 from damond.report.page import page_of
 from damond.text import printable
 from damond.train.deployed import Deployed, Rival
@@ -71,10 +77,10 @@ def run(request: Request, deployed: Deployed) -> None:
         typer.echo(to_json({**read, "validation": known, **_model_as_json(trained, rivals, out)}))
     elif out:
         trial = trial_blocks(known.trial) if known.trial else ()
-        report = Text(f"The full report is in {out / REPORT_FILE}", "muted")
-        print_blocks([*summary, *trial, report])
+        print_blocks([*summary, *trial, report_note(out / REPORT_FILE)])
     else:
-        print_blocks([*summary, *details])  # They are all that such a run is for.
+        scores = validation_blocks(known, options.horizon_s)
+        print_blocks([*summary, *scores, report_note(request.html)])
 
 
 def _model_as_json(

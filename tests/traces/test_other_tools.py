@@ -38,6 +38,7 @@ FORMS = {
     "hexadecimal": re.sub(rb"\d{15}", lambda match: b"%#x" % int(match[0]), NAMED),
     "a pointer for an id": NAMED.replace(b"(", b"(target_id: -121171723722880, "),
     "beside system calls": NAMED.replace(b" kdamond.0/", b" (         ): kthreadd/"),
+    "another order": re.sub(rb"(nr_regions: 4), (.*end: \d+)", rb"\2, \1", NAMED),
     "padded": NAMED.replace(b",", b" , "),
     "one thread": NAMED.replace(b"kdamond.0/811 ", b""),
     "probes": WITH_PROBES,

@@ -126,8 +126,9 @@ def test_a_chosen_prediction_is_the_one_that_predict_makes(trace, tmp_path):
 def test_an_idle_trace_is_explained_with_dashes(tmp_path):
     idle = re.sub(rb": \d+ 7\n", b": 0 7\n", b"".join(as_text(synthetic(30, 8))))
     (path := tmp_path / "idle").write_bytes(idle)
-    text = damond("explain", path)
-    assert re.search(r"hot +0 \(0\.0%\) +0 \(0\.0%\) +- +- +-", text)
+    text = damond("explain", path, "--at=10s", "--html", page := tmp_path / "page.html")
+    cells = re.sub(r"<.*?>|\s", " ", page.read_text())
+    assert re.search(r"hot +0 \(0\.0%\) +0 \(0\.0%\) +- +- +-", cells)
     assert "The log-odds are exact" in text
     assert "can't be judged" in text
 
@@ -135,16 +136,15 @@ def test_an_idle_trace_is_explained_with_dashes(tmp_path):
 def test_explain_says_in_words_when_training_is_worth_a_try(tmp_path, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     text = damond("explain", echoes(tmp_path / "t", 1, 260), "--max-rows=4000")
-    curves = re.findall(r"^ +p_hot( +x?\d\.\d\d\b.*)$", text, re.MULTILINE)
-    assert [len(each.split()) > 1 for each in curves] == [True] * 10
+    assert len(text.splitlines()) < 15
     assert "Try `damond train`." in " ".join(text.split()[:80])
 
 
-def test_a_narrow_terminal_never_breaks_an_address(trace, monkeypatch):
+def test_the_terminal_shows_the_dependence_that_is_asked_for(trace, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
-    text = damond("explain", trace, "--max-rows=1000", "--feature=phase")
-    slices = text[text.index("Error analysis") : text.index("Worst cells")]
-    assert {len(each) for each in re.findall(r"0x\w*", slices)} == {len("0x7f0000000000")}
+    text = damond("explain", trace, "--max-rows=1000", "--feature=phase", "--feature=since_last")
+    curves = re.findall(r"^ +p_hot( +x?\d\.\d\d\b.*)$", text, re.MULTILINE)
+    assert [len(each.split()) > 1 for each in curves] == [True] * 2
 
 
 def test_a_trial_of_features_leaves_the_test_period_alone(trace):
@@ -152,7 +152,7 @@ def test_a_trial_of_features_leaves_the_test_period_alone(trace):
     assert "Change of features: -phase" in text
     assert "The test period was not used" in text
     assert "need a second workload" in text
-    assert "too little data" not in text
+    assert len(text.splitlines()) < 50
     assert "\x1b" not in text
 
 

@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 lazy from matplotlib.axes import Axes
 
 from damond.report.document import Chart, Charts, Heading, ReportBlock, Table, Text
 from damond.report.model.figures import number, numbered
 from damond.report.page import GREY
 from damond_policy.training.diagnostics import Bin, Curve, Diagnostics, Timing
-
-_RECALLS = (0.5, 0.8, 0.9, 0.95, 0.99)
 
 
 def diagnostics_blocks(found: Diagnostics, source: str) -> Iterator[ReportBlock]:
@@ -54,20 +51,11 @@ def _curves(roc: Curve, precision_recall: Curve) -> Iterator[ReportBlock]:
         f"AUC {roc.area:.4f}: the chance that a hot row scores above a cold one, where 0.5 is a "
         f"guess. Average precision {precision_recall.area:.4f}."
     )
-    false_rates = np.interp(_RECALLS, roc.y, roc.x)
-    precisions = np.interp(_RECALLS, precision_recall.x[::-1], precision_recall.y[::-1])
-    points = Table(
-        ["Hot rows caught", *(f"{each:.0%}" for each in _RECALLS)],
-        [
-            ["Cold rows called hot", *(f"{each:.1%}" for each in false_rates)],
-            ["Precision", *(f"{each:.1%}" for each in precisions)],
-        ],
-    )
     charts = [
         Chart("ROC curve. Nearer the top left is better.", draw_roc),
         Chart("Precision-recall curve. Nearer the top right is better.", draw_precision),
     ]
-    yield Charts(charts, [points])
+    yield Charts(charts)
 
 
 def _calibration(bins: list[Bin]) -> Iterator[ReportBlock]:
@@ -108,15 +96,11 @@ def _timing(timing: Timing) -> Iterator[ReportBlock]:
         f"{timing.median_error_s:.1f} s. A residual is the real time less the expected one: below "
         "zero, the access came early, as it does in the midst of a burst."
     )
-    bars = [
-        [name, "#" * round(30 * count / max(counts)), f"{count:,}"]
-        for name, count in zip(names, counts, strict=True)
-    ]
     charts = [
         Chart("Histogram of residuals.", draw_histogram),
         Chart("A sample of rows. On the dotted line, the burst came when expected.", draw_scatter),
     ]
-    yield Charts(charts, [Table(["Residual (s)", "", "Rows"], bars, 2)])
+    yield Charts(charts)
     header = ["Decile", "Mean until_next (s)", "Mean residual (s)", "Median residual (s)"]
     rows = [
         [f"{d.until_next_s:.1f}", f"{d.mean_residual_s:+z.1f}", f"{d.median_residual_s:+z.1f}"]

@@ -8,7 +8,7 @@ from damond.report.model.errors import error_blocks
 from damond.report.model.explanation import dependence_blocks, importance_blocks, prediction_blocks
 from damond.report.model.training import finding_text
 from damond_policy.predict.features import COLUMN, FEATURES
-from damond_policy.training.study import Study
+from damond_policy.training.study import Question, Study
 
 _WORTH_TRAINING = 0.01
 """In excess log loss."""
@@ -34,12 +34,23 @@ def summary_blocks(found: Study) -> Iterator[ReportBlock]:
         yield Text("A quick model of these traces does not predict them clearly better.")
 
 
-def study_blocks(found: Study) -> Iterator[ReportBlock]:
+def caveat_blocks(found: Study) -> Iterator[ReportBlock]:
     yield from map(finding_text, found.repeats)
     if not found.held_out:
         yield Text("The model was trained on all of these rows, which flatters it.", "warning")
     for name in found.trained_on if found.held_out else ():
         yield Text(f"The model was trained on {name}, so only its test period counts.", "muted")
+
+
+def answer_blocks(found: Study, question: Question) -> Iterator[ReportBlock]:
+    """The parts that were asked for by name."""
+    if question.features:
+        yield from dependence_blocks(found.explanation.dependence)
+    if question.at_s is not None:
+        yield from prediction_blocks(found.prediction)
+
+
+def study_blocks(found: Study) -> Iterator[ReportBlock]:
     yield from importance_blocks(found.explanation)
     yield from dependence_blocks(found.explanation.dependence)
     yield from prediction_blocks(found.prediction)

@@ -34,16 +34,20 @@ def finding_text(finding: Finding) -> Text:
     return Text(f"{finding.subject} {action}: {finding.reason}.", "warning")
 
 
-def detail_blocks(
-    known: Validation, trained: Trained | None, horizon_s: float
-) -> Iterator[ReportBlock]:
-    yield from _leaks(known.leaks)
+def validation_blocks(known: Validation, horizon_s: float) -> Iterator[ReportBlock]:
     yield from _folds(known, horizon_s)
     if known.tuning:
         yield _tuning(known.tuning)
     if known.trial:
         yield from trial_blocks(known.trial)
     yield from _unseen(known.unseen)
+
+
+def detail_blocks(
+    known: Validation, trained: Trained | None, horizon_s: float
+) -> Iterator[ReportBlock]:
+    yield from _leaks(known.leaks)
+    yield from validation_blocks(known, horizon_s)
     yield from diagnostics_blocks(known.diagnostics, "out-of-fold predictions")
     if known.errors:
         compared = "The model never saw the row's workload, and the reference saw its past."

@@ -156,28 +156,28 @@ FEATURES = (
     Feature(
         "horizon",
         "s",
-        "The horizon H.",
+        "How far ahead the model looks.",
         "looking {} ahead",
         of_outlook=lambda o: o.horizon_s,
     ),
     Feature(
         "next_in_horizons",
         "horizons",
-        "`until_next` over H.",
+        "`until_next` over the horizon.",
         "a burst is expected",
         of_outlook=lambda o: o.in_horizons(o.view.next_rhythm[0]),
     ),
     Feature(
         "idle_in_horizons",
         "horizons",
-        "`since_last` over H.",
+        "`since_last` over the horizon.",
         "it has been idle",
         of_outlook=lambda o: o.in_horizons(o.history.idle_s),
     ),
     Feature(
         "rhythm_chance",
         "probability",
-        "The chance that any of the cell's rhythms brings a burst within H.",
+        "The chance that any of the cell's rhythms brings a burst within the horizon.",
         "one of its rhythms may bring a burst",
         of_outlook=lambda o: o.rhythm_chances[0],
         only_heats=True,
@@ -193,7 +193,7 @@ FEATURES = (
     Feature(
         "burst_chance",
         "probability",
-        "The chance of a burst within H from all the rhythms and the strays together.",
+        "The chance of any burst within the horizon, timed or irregular.",
         "a timed or irregular burst may come",
         of_outlook=Outlook.burst_chance,
         only_heats=True,
@@ -201,7 +201,7 @@ FEATURES = (
     Feature(
         "gap_due",
         "spreads",
-        "How far the end of H lies past `gap_median`, in units of `gap_spread`.",
+        "How far the horizon ends past `gap_median`, in units of `gap_spread`.",
         "its usual gap between bursts is ending",
         of_outlook=Outlook.gap_due,
     ),
@@ -215,7 +215,7 @@ FEATURES = (
     Feature(
         "expected_use",
         "ticks",
-        "Ticks with an access to expect within H, at the recent rate, less after a `silence`.",
+        "Ticks of use to expect within the horizon, at the recent rate; less after a `silence`.",
         "its past rate of use suggests an access",
         of_outlook=lambda o: o.expected(o.view.use_rate),
         only_heats=True,
@@ -223,7 +223,7 @@ FEATURES = (
     Feature(
         "expected_strays",
         "bursts",
-        "Bursts that no rhythm explains, to expect within H.",
+        "Bursts that no rhythm explains, to expect within the horizon.",
         "it is used at irregular times",
         of_outlook=lambda o: o.expected(o.view.stray_rate[0]),
         only_heats=True,
