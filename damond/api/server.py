@@ -89,7 +89,7 @@ def _running(app: Any, listener: socket.socket, threads: int) -> Iterator[None]:
 
     def poll() -> None:
         while not stopping.is_set():
-            wasyncore.loop(timeout=1, use_poll=True, map=channels, count=1)
+            wasyncore.loop(timeout=10, use_poll=True, map=channels, count=1)
 
     thread = Thread(target=poll, name="api", daemon=True)
     thread.start()
