@@ -2,6 +2,9 @@
 
 import os
 
+lazy from damond_policy.arrays import Bools
+lazy from damond_policy.cells import Cells
+
 _FORKS, _FILES = 1 << 31, 1 << 32
 
 
@@ -21,6 +24,10 @@ def is_process(space: int) -> bool:
 
 def is_file(space: int) -> bool:
     return space >= _FILES
+
+
+def in_files(cells: Cells) -> Bools:
+    return cells.space >= _FILES
 
 
 def name(space: int) -> str:

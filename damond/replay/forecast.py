@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from damond import spaces
 from damond.replay.result import Figures, Forecast
 from damond.replay.tiers import COMPRESSED, TierUse, name_of
 from damond.traces.ticks import Sizes, Tick
@@ -23,6 +24,9 @@ POOL_SHARES = np.array([0.6, 0.35, 0.2])  # What a page takes in the pool.
 _AS_SIMULATED = np.array([0.75, 1, 1.1])  # What really leaves, of the cells that move.
 _SKEWS = (1.1, 3.0, 5.0)  # From nearly even reads to a cache's. DAMON can't tell them apart.
 _UNWATCHED_SHARES = np.array([0, 0.3, 0.7])  # What the kernel takes of memory that has no cells.
+# A run that moves nothing sees shared memory only through a few lasting processes. This much of
+# what then looks idle is.
+_SHARED_IDLE = np.array([0.4, 0.7, 1])
 _RECLAIMED_KINDS = ("shared", "forked")
 _RECLAIM_SHARE_PER_S, _RECLAIM_BUDGET_SHARE = 0.005, 0.8
 _MIN_SAMPLE_BYTES = 8 << 20  # Less than this in a pool says little about compression.
@@ -61,7 +65,8 @@ class Forecaster:
         packed = max(far - sizes.uncompressed_bytes * ("disk" in recorded), 0)
         packed *= not recorded.isdisjoint(COMPRESSED)
         out = far + sizes.node_bytes, packed, sizes.pool_bytes, other_tiers
-        values = 1, sizes.service_bytes, sizes.watched_bytes, unwatched, *out
+        shared = 0 if told else seen.own_bytes @ (self._scatter.far & spaces.in_files(seen.cells))
+        values = 1, sizes.service_bytes, sizes.watched_bytes, unwatched, shared, *out
         self._sizes.add(seen.covered_s, np.outer([not acting, acting], values) * seen.covered_s)
         self._last = sizes
         # `damond record` has no model, and so is smaller than the daemon.
@@ -74,9 +79,9 @@ class Forecaster:
         (idle, acted), last = self._sizes.scored(), self._last
         if not (scored_s := float(idle[0] + acted[0])):
             return None
-        _, service, watched, unwatched, *_ = (idle + acted) / scored_s
+        _, service, watched, unwatched, shared, *_ = (idle + acted) / scored_s
         live = acted[0] > idle[0]
-        far, packed, pool, other_tiers = acted[4:] / acted[0] if live else idle[4:] / idle[0]
+        far, packed, pool, other_tiers = acted[5:] / acted[0] if live else idle[5:] / idle[0]
         pool_shares = POOL_SHARES
         if service and packed and (packed >= _MIN_SAMPLE_BYTES or (live and packed == far)):
             pool_shares = np.full(3, min(pool / packed, 1))
@@ -91,6 +96,7 @@ class Forecaster:
             if scored_s < _MIN_SCORED_S:
                 return None
             out, packed_share = self._far_bytes(settings, scored_s, unwatched, tiers, use)
+            out = out - np.minimum(shared * _AS_SIMULATED, out) * (1 - _SHARED_IDLE)
             # What was in swap without damond's doing is no gain.
             freed = (out - (0 if live else far)).clip(0) * (1 - pool_shares * packed_share)
         low, saving, high = map(round, freed.tolist())

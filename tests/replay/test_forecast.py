@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from damond import spaces
 from damond.traces.recording import RecordingWriter
 from damond.traces.ticks import Sizes
 from damond_policy.cells import Cells
@@ -35,9 +36,10 @@ def feedback(far_share=0.2, may_page_out=True):
 def write(tmp_path):
     """Each target is its accesses, its sizes and, if it acted, its feedback."""
 
-    def written(**targets):
+    def written(space=0, **targets):
         (path := tmp_path / "sized.rec").unlink(missing_ok=True)
         cells = Cells.uniform(CELLS)
+        cells.space[:] = space
         with RecordingWriter(path) as writer:
             for name in targets:
                 writer.begin(name, Settings(), "sum")
@@ -65,6 +67,13 @@ def test_the_forecast_allows_for_the_pool_and_for_damond_itself(replayed):
     assert (freed["watched_share"], freed["net_bytes"]) == (0.8, about(27))
     for words in ("about 117 MiB of RAM (54 to ", "80% of 250 MiB", "net gain of 27 MiB"):
         assert words in result["verdict"]["text"]
+
+
+def test_shared_memory_that_looks_idle_may_be_read_by_processes_that_were_not_seen(damond, write):
+    path = write(spaces.of_file(1, 1, system_v=True), db=(IDLE, ALONE))
+    freed = json.loads(damond("replay", path, "--json").stdout)["forecast"]
+    assert freed["saving_bytes"] == about(0.7 * 117)
+    assert freed["high_bytes"] > 117 * MIB
 
 
 def test_the_hosts_compression_replaces_the_assumed_one(replayed):
