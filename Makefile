@@ -1,9 +1,7 @@
 PYTHON ?= python3
 DEV := .venv/bin
 SERVICE := .venv-service/bin
-# With two emulated cores, one spins whenever a busy host has taken the other off its CPU.
-GUEST := $(DEV)/python -m testkit.guest --cpus 1
-HURRIED_GUEST := $(DEV)/python -m testkit.guest --clock hurried
+PUBLISH := $(DEV)/python -m bench.publish
 PYTEST := pytest -q -p no:cacheprovider --durations=12
 TEST_GUEST := $(DEV)/python -m testkit.guest --clock counted --timeout 4000
 # Loading the other plugins would take each guest half a minute.
@@ -15,9 +13,9 @@ TARGET_TESTS := $(patsubst %,tests/live/daemon/test_%.py,shared survey targets u
 ELSEWHERE := $(patsubst %,tests/live/%,systemd services no_damon kubernetes tiers) \
 	$(HARM_TESTS) $(TARGET_TESTS)
 # The longest first.
-CHECKS := test-kubernetes test-systemd test-services test-live test-targets test-tiers test-smoke \
-	test-host lint test-no-damon
-TOGETHER = $(MAKE) --no-print-directory --jobs=6 --keep-going --output-sync=target
+CHECKS := test-host test-services test-systemd test-live test-tiers test-targets test-kubernetes \
+	test-smoke test-no-damon lint
+TOGETHER = $(MAKE) --no-print-directory --jobs=7 --keep-going --output-sync=target
 LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.15 \
 	--generate-hashes --no-header --no-annotate
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2> /dev/null
@@ -91,29 +89,16 @@ model: dev
 bench bench-wide soak: export OMP_NUM_THREADS := 1
 
 bench: test-tools
-	$(DEV)/python -m bench.tick
-	$(DEV)/python -m bench.reading
-	$(DEV)/python -m bench.replaying
-	$(GUEST) --memory 6144 -- python -m bench.watching
+	$(PUBLISH) tick reading replaying watching fixed-cost
 
 bench-wide: test-tools
-	$(DEV)/python -m bench.commands
-	$(DEV)/python -m bench.tracers
-	$(DEV)/python -m bench.training
-	$(DEV)/python -m bench.coarse
-	$(HURRIED_GUEST) --memory 6144 -- python -m bench.scale alone many
-	$(GUEST) --memory 6144 -- python -m bench.scale sparse burst full sizes
-	$(HURRIED_GUEST) -- python -m bench.scale churn
-	$(GUEST) -- python -m bench.survey
+	$(PUBLISH) commands tracers training coarse audit-size scale scale-large churn survey
 
 soak: guest-tools
-	$(DEV)/python -m bench.week
-	$(HURRIED_GUEST) -- python -m bench.soak
+	$(PUBLISH) week soak
 
 bench-defaults: guest-tools
-	for case in sqlite-scans.1 sqlite-scans.2 sqlite-scans.3 surprise.1; do \
-		$(GUEST) -- python -m bench.defaults $$case || exit; \
-	done
+	$(PUBLISH) defaults
 
 bench-live: guest-tools
 	.ci/install-packages $(BENCH_PACKAGES)
