@@ -95,7 +95,7 @@ def _why_none(status: Status | None, target: str | None) -> list[str]:
     return [
         f"{each.name} is {each.state.replace('_', ' ')}" + (f": {each.why}." if each.why else ".")
         for each in asked
-        if each.state != "active"
+        if each.state != "active" or each.why
     ]
 
 

@@ -6,10 +6,11 @@ from damond.audit.journal import Journal
 from damond.daemon.controls import Controls
 from damond.memory.orders import OUTWARD, Kind
 from damond_policy.durations import duration_text
+from damond_policy.settings import MAX_HORIZON_S
 
 MISSING_TICKS = "most ticks are missed; give damond more CPU"
 # Without spare CPU, prefetches come late, and memory that is due back soon would only refault.
-STARVED_IDLE_S = 600.0
+STARVED_IDLE_S = MAX_HORIZON_S
 STARVED = (
     "the host has no CPU to spare, so only memory that should stay idle for "
     f"{duration_text(STARVED_IDLE_S)} is paged out"

@@ -78,6 +78,7 @@ class Target:
     def reconfigure(self, config: TargetConfig, model: Model) -> None:
         self.config, self.engine.settings, self.engine.model = config, config.settings, model
         self.holds.dry_run, self._may_rest = config.dry_run, False
+        self.tracker.reclaim.file_cache = config.file_cache
 
     def retire(self) -> None:
         """It has left the configuration."""
@@ -218,7 +219,7 @@ class Target:
         return self.bursts.watch(self.engine, seen.feedback, plan, objects, self.found.tracked)
 
     def _ask_kernel(self, step: Step, time_s: float) -> None:
-        for request in self.tracker.ask_kernel(step, time_s, file_cache=self.config.file_cache):
+        for request in self.tracker.ask_kernel(step, time_s):
             reason = explain_step(step, request.left_bytes, page_cache=request.kind == "uncache")
             fields = {"cgroup": str(request.cgroup), "asked_bytes": request.left_bytes}
             audit = self.services.journal.audit

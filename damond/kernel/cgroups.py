@@ -117,6 +117,11 @@ def memory_stat(cgroup: Path) -> dict[str, int]:
     return dict(zip(words[::2], map(int, words[1::2]), strict=True))
 
 
+def cache_bytes(cgroup: Path) -> int:
+    stat = Counter(memory_stat(cgroup))
+    return stat["inactive_file"] + stat["active_file"]
+
+
 def clean_cache_bytes(cgroup: Path) -> int:
     """Page cache that the kernel can drop without waiting for a disk.
 

@@ -47,7 +47,8 @@ class _Record:
 
     def note_refaults(self, refaults: int) -> None:
         """The cgroup's running total of file pages that were evicted and read again."""
-        reread_bytes, self.refaults = (refaults - self.refaults) * PAGE_BYTES, refaults
+        # A service's restart makes its cgroup anew, with a total of 0.
+        reread_bytes, self.refaults = max(refaults - self.refaults, 0) * PAGE_BYTES, refaults
         self.reread_bytes = min(self.reread_bytes + reread_bytes, self.dropped_bytes)
         if self.reread_bytes > SLACK_BYTES + ASTRAY_SHARE * self.moved_bytes:
             self.hold(REREAD)
@@ -68,6 +69,8 @@ class KernelReclaim:
     """One target's. Only the loop's thread uses it."""
 
     def __init__(self) -> None:
+        self.file_cache = False
+        """Whether idle page cache is meant to go too."""
         self.usable: dict[Path, Counter[str]] = {}
         """The cgroups that may be asked, each with its memory.stat."""
         self.hold_reasons: list[str] = []
@@ -111,14 +114,14 @@ class KernelReclaim:
                 self.usable[top] = stat
         self.hold_reasons = sorted(reasons)
 
-    def shares(self, step: Step, *, file_cache: bool) -> Iterator[tuple[Asking, Path, int]]:
+    def shares(self, step: Step) -> Iterator[tuple[Asking, Path, int]]:
         """A step as kinds of move, cgroups and bytes."""
         sizes = {top: stat["anon"] + stat["shmem"] for top, stat in self.usable.items()}
         for top, stat in self.usable.items():
             if size_bytes := step.size_bytes * sizes[top] // max(sum(sizes.values()), 1):
                 yield "reclaim", top, size_bytes
             cache_bytes = int(stat["inactive_file"] * step.cache_share)
-            if file_cache and cache_bytes >= MIN_CACHE_STEP_BYTES:
+            if self.file_cache and cache_bytes >= MIN_CACHE_STEP_BYTES:
                 yield "uncache", top, cache_bytes
 
     def take_in(self, request: Request) -> None:
@@ -127,7 +130,7 @@ class KernelReclaim:
             return
         record.moved_bytes += request.moved_bytes
         record.astray_bytes += request.astray_bytes
-        record.dropped_bytes += request.dropped_bytes
+        record.dropped_bytes += request.dropped_bytes * (not self.file_cache)
         if record.astray_bytes > ASTRAY_BYTES + ASTRAY_SHARE * record.moved_bytes:
             record.hold(ASTRAY)
         elif request.error == NOTHING_IDLE and time.monotonic() >= record.held_until_s:

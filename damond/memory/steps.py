@@ -15,10 +15,10 @@ from damond_policy.arrays import Bools, Ints
 
 def ask_kernel(request: Request, size_bytes: int) -> str | None:
     """Returns why it is to go no further."""
-    cgroup, cache_bytes = request.cgroup, cgroups.clean_cache_bytes(request.cgroup)
+    cgroup, cache_bytes = request.cgroup, cgroups.cache_bytes(request.cgroup)
     if request.kind == "uncache":
         exhausted = not moves.reclaim(cgroup, size_bytes, page_cache=True)
-        request.moved_bytes += max(cache_bytes - cgroups.clean_cache_bytes(cgroup), 0)
+        request.moved_bytes += max(cache_bytes - cgroups.cache_bytes(cgroup), 0)
     else:
         free_bytes, reason = request.tier.capacity(cgroup, Memory())
         # The kernel may take twice what it is asked for.
@@ -26,7 +26,7 @@ def ask_kernel(request: Request, size_bytes: int) -> str | None:
             return reason or "too little room is left in its tier"
         moved_bytes, request.astray_bytes, exhausted = request.tier.reclaim(cgroup, size_bytes)
         request.moved_bytes += moved_bytes
-        request.dropped_bytes += max(cache_bytes - cgroups.clean_cache_bytes(cgroup), 0)
+        request.dropped_bytes += max(cache_bytes - cgroups.cache_bytes(cgroup), 0)
     return ASTRAY if request.astray_bytes else NOTHING_IDLE if exhausted else None
 
 

@@ -381,11 +381,11 @@ class MemoryTracker:
             )
             self.queue(move, int(cells.size_bytes[run].sum()))
 
-    def ask_kernel(self, step: Step, time_s: float, *, file_cache: bool) -> list[Request]:
+    def ask_kernel(self, step: Step, time_s: float) -> list[Request]:
         """The requests for a step, unless the last is still under way. `queue` starts them."""
         if self._outcomes.awaits("reclaim", "uncache") or not (tier := self.ladder.swap):
             return []
-        shares = self.reclaim.shares(step, file_cache=file_cache)
+        shares = self.reclaim.shares(step)
         return [Request(*each, self._hold_reason, self._done, time_s, tier) for each in shares]
 
     def queue(self, move: Move | Request, asked_bytes: int) -> None:

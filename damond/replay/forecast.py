@@ -65,7 +65,7 @@ class Forecaster:
         packed = max(far - sizes.uncompressed_bytes * ("disk" in recorded), 0)
         packed *= not recorded.isdisjoint(COMPRESSED)
         out = far + sizes.node_bytes, packed, sizes.pool_bytes, other_tiers
-        shared = 0 if told else seen.own_bytes @ (self._scatter.far & spaces.in_files(seen.cells))
+        shared = 0 if acting else seen.own_bytes @ (self._scatter.far & spaces.in_files(seen.cells))
         values = 1, sizes.service_bytes, sizes.watched_bytes, unwatched, shared, *out
         self._sizes.add(seen.covered_s, np.outer([not acting, acting], values) * seen.covered_s)
         self._last = sizes
@@ -95,8 +95,7 @@ class Forecaster:
         if simulated := bool(not live or other_tiers or other_goal):
             if scored_s < _MIN_SCORED_S:
                 return None
-            out, packed_share = self._far_bytes(settings, scored_s, unwatched, tiers, use)
-            out = out - np.minimum(shared * _AS_SIMULATED, out) * (1 - _SHARED_IDLE)
+            out, packed_share = self._far_bytes(settings, scored_s, unwatched, shared, tiers, use)
             # What was in swap without damond's doing is no gain.
             freed = (out - (0 if live else far)).clip(0) * (1 - pool_shares * packed_share)
         low, saving, high = map(round, freed.tolist())
@@ -118,6 +117,7 @@ class Forecaster:
         settings: Settings,
         scored_s: float,
         unwatched_bytes: float,
+        shared_bytes: float,
         tiers: Sequence[TierTerms],
         use: TierUse,
     ) -> tuple[Floats, Floats]:
@@ -144,7 +144,7 @@ class Forecaster:
             # Whole cells leave, with their warm pages, as if reads were even.
             rest = scatter.after_refill(far[1:]) * _AS_SIMULATED
             rest = np.minimum(rest, coldest[0] if goal is None else np.inf)
-        out = far[0] * _AS_SIMULATED + rest
+        out = (far[0] - min(shared_bytes, far[0]) * (1 - _SHARED_IDLE)) * _AS_SIMULATED + rest
         shares = packed_share + (rest_share - packed_share) * rest / np.where(out, out, 1)
         return np.minimum(out, whole_bytes), shares
 

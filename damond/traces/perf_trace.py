@@ -12,17 +12,17 @@ Templates do the work, since a call of Python for each line would take longer th
 import re
 
 # Before Linux 5.18 the id was a kernel pointer, which perf prints with a sign.
-_NOT_DECIMAL = re.compile(rb": (0x[0-9a-f]{1,16}|-\d{1,19})\b")
+_NOT_DECIMAL = re.compile(rb": (0x[0-9a-f]{1,16}|-[1-9]\d{0,18})\b")
 # In the order of either event's structure.
 _FIELDS = re.compile(
     rb"aggregated\( *(?:target_id: +(\d+) *, *)?(?:nr_regions: +(\d+) *, *)?"
-    rb"(?:start: +(\d+) *, *)?end: +(\d+) *(?:, *nr_regions: +(\d+) *)?"
-    rb"(?:, *nr_accesses: +(\d+) *)?(?:, *(?:age|probe_hits)[^\n()]*)?\)"
+    rb"(?:start: +(\d+) *, *)?end: +(\d+) *(?(2)|, *nr_regions: +(\d+) *)"
+    rb"(?:, *nr_accesses: +(\d+) *)?(?:, *age: +\d+ *)?(?:, *probe_hits[^\n()]*)?\)"
 )
 _LINE = re.compile(
-    rb"(?m)^(?!#)(?:[^\n]{0,64}?(?<!\S)(\d{1,14})\.(\d{3})(?=\s))?+"
-    rb"(?:[^\n]{0,190}/(\d{1,10})(?=\s))?+[^\n]{0,255}?"
-    rb"damon:(damon_(?:region_)?aggregated)\((?:([^\n]*)\))?[^\n]*"
+    rb"(?m)^(?!#)(?:[^\n:]{0,64}?(?<!\S)(\d{1,14})\.(\d{3})(?=\s))?+"
+    rb"(?:(?:(?!damon:)[^\n]){0,190}?/(\d{1,10})(?=\s))?+[^\n]{0,255}?"
+    rb"damon:(damon_(?:region_)?aggregated)\((?:([^\n()]*)\)[^\n(]*$)?[^\n]*"
 )
 
 

@@ -36,9 +36,9 @@ class Jobs:
         self.reclaim = reclaim.KernelReclaim()
 
     def asked_mib(self, holds=(), shared_bytes=(), after_s=10, file_cache=False):
-        self.now_s += after_s
+        self.now_s, self.reclaim.file_cache = self.now_s + after_s, file_cache
         self.reclaim.review(Zram(), self.found, dict(holds), dict(shared_bytes), 0)
-        shares = self.reclaim.shares(STEP, file_cache=file_cache)
+        shares = self.reclaim.shares(STEP)
         return {f"{kind} {cgroup.name}": size // MIB for kind, cgroup, size in shares}
 
     def answer(self, **fields):
@@ -78,9 +78,10 @@ def test_steps_stop_once_page_cache_that_they_took_is_read_again(jobs):
         return "reclaim a" in jobs.asked_mib(after_s=after_s)
 
     assert asked_after_reading(50)  # Steps had no part in that.
+    assert asked_after_reading(0)  # It has restarted.
     jobs.answer(moved_bytes=8 * MIB, dropped_bytes=8 * MIB)
-    assert asked_after_reading(51)
-    assert not asked_after_reading(53)
+    assert asked_after_reading(1)
+    assert not asked_after_reading(3)
     assert jobs.reclaim.hold_reasons == [reclaim.REREAD]
     assert [asked_after_reading(99, after_s=2000) for _ in range(2)] == [False, True]
 

@@ -60,3 +60,12 @@ def test_a_tiers_threshold_follows_what_its_refaults_are_measured_to_cost():
     engine.step(Observation(1.0, 1.0, cells, whole, told, tiers=tiers))
     assert placement.dearness(tiers) == pytest.approx([1, 100], rel=0.05)
     assert placement.least_idle_s(tiers, settings) == pytest.approx([0, 1000], rel=0.05)
+
+
+def test_while_tiers_take_only_long_idles_a_job_stays_and_a_goal_runs_up_no_debt():
+    engine = Engine(scenes.model(), Settings(save_share=0.5))
+    for seen in scenes.observations(scenes.block(200, 8, 40)):
+        assert not len(
+            engine.step(replace(seen, tiers=(QUICK._replace(least_idle_s=600),))).pageout
+        )
+    assert engine.planner.save_goal.debt_s == 0

@@ -77,7 +77,11 @@ def test_a_perf_trace_that_is_cut_off_keeps_its_whole_snapshots(read, form):
     [
         (b"nr_accesses: 5", b"nr_accesses: 5x", "line 1: damaged"),
         (b"nr_accesses: 5", b"nr_accesses: -5", "line 1: damaged"),
+        (b"nr_accesses: 5", b"nr_accesses: -05", "line 1: damaged"),
         (b"age: 2)", b"age: 2", "line 2: damaged"),
+        (b"age: 2)", b"age: 2, nr_accesses: 5)", "line 2: damaged"),
+        (b"age: 2)\n", b"age: 2)", "line 2: damaged"),
+        (b", nr_accesses: 5", b", nr_regions: 4", "line 1: damaged"),
         (b"nr_regions: 4, ", b"", "line 1: damaged"),
         (b"250.000", b"", "line 1: no time"),
     ],

@@ -16,7 +16,7 @@ from damond_policy.observation import Feedback, Observation
 from damond_policy.plan import Choice, Notice, Plan, Step
 from damond_policy.predict.history import History
 from damond_policy.predict.predictor import Prediction
-from damond_policy.settings import Settings
+from damond_policy.settings import MAX_HORIZON_S, Settings
 from damond_policy.stateful import Stateful, saved
 
 # Below a half, which is all that kernels before 6.9 show.
@@ -178,7 +178,9 @@ class Planner(Stateful):
         total_bytes = float(used_bytes.sum()) + tier.reclaim.near_bytes + tier.reclaim.far_bytes
         goal.update(prediction, used_bytes, rested_s := self.rest.rested_s)
         warm = total_bytes and history.watched_s.max() > warmup_s + elapsed_s
-        if warm and np.any(tier.may_page_out) and not self.decider.rate_limited:
+        # A shortfall that no threshold could have made up is no debt.
+        choosy = min(each.least_idle_s for each in prediction.observation.tiers) >= MAX_HORIZON_S
+        if warm and np.any(tier.may_page_out) and not (self.decider.rate_limited or choosy):
             # What has just come back was far throughout the rest.
             was_far_bytes = (
                 tier.returned_share @ size_bytes * rested_s / elapsed_s if rested_s else 0
