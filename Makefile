@@ -5,7 +5,8 @@ PUBLISH := $(DEV)/python -m bench.publish
 PYTEST := pytest -q -p no:cacheprovider --durations=12
 TEST_GUEST := $(DEV)/python -m testkit.guest --clock counted --timeout 4000
 # Loading the other plugins would take each guest half a minute.
-LIVE_PYTEST := $(PYTEST) --disable-plugin-autoload -p pytest_timeout
+# As a module, it isn't loaded again by each process that multiprocessing starts.
+LIVE_PYTEST := python -m $(PYTEST) --disable-plugin-autoload -p pytest_timeout
 # These get a guest of their own, so that neither takes too long. The last leaves it unfit for more.
 HARM_TESTS := $(patsubst %,tests/live/daemon/test_%.py,disk forks limits restore) \
 	tests/live/test_yama.py
@@ -13,8 +14,8 @@ TARGET_TESTS := $(patsubst %,tests/live/daemon/test_%.py,shared survey targets u
 ELSEWHERE := $(patsubst %,tests/live/%,systemd services no_damon kubernetes tiers) \
 	$(HARM_TESTS) $(TARGET_TESTS)
 # The longest first.
-CHECKS := test-host test-services test-systemd test-live test-tiers test-targets test-kubernetes \
-	test-smoke test-no-damon lint
+CHECKS := test-services test-systemd test-live test-targets test-kubernetes test-tiers lint \
+	test-host test-smoke test-no-damon
 TOGETHER = $(MAKE) --no-print-directory --jobs=7 --keep-going --output-sync=target
 LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.15 \
 	--generate-hashes --no-header --no-annotate

@@ -10,7 +10,7 @@ from pathlib import Path
 lazy from damond.cli.main import main
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["__main__", "testkit.forked", "testkit.preloaded"])
+_context.set_forkserver_preload(["testkit.forked", "testkit.preloaded"])
 
 
 def _run(arguments, paths):
