@@ -14,9 +14,9 @@ TARGET_TESTS := $(patsubst %,tests/live/daemon/test_%.py,shared survey targets u
 ELSEWHERE := $(patsubst %,tests/live/%,systemd services no_damon kubernetes tiers) \
 	$(HARM_TESTS) $(TARGET_TESTS)
 # The longest first.
-CHECKS := test-services test-systemd test-live test-targets test-kubernetes test-tiers lint \
-	test-host test-smoke test-no-damon
-TOGETHER = $(MAKE) --no-print-directory --jobs=7 --keep-going --output-sync=target
+CHECKS := test-kubernetes test-systemd test-services test-live test-targets test-tiers test-host \
+	test-smoke lint test-no-damon
+TOGETHER = $(MAKE) --no-print-directory --jobs=6 --keep-going --output-sync=target
 LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.15 \
 	--generate-hashes --no-header --no-annotate
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2> /dev/null
