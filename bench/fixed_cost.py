@@ -20,7 +20,7 @@ SETTLING_S, MEASURED_S = 70, 100
 # Some builds of Python 3.15 lack pidfd_open, which 0.2.0 calls.
 _RUN = """
 import ctypes, os, runpy
-os.pidfd_open = lambda pid: ctypes.CDLL(None).syscall(434, pid, 0)
+os.pidfd_open = lambda pid, flags=0: ctypes.CDLL(None).syscall(434, pid, flags)
 runpy.run_module("damond", run_name="__main__")
 """
 
