@@ -13,11 +13,13 @@ from typing import Annotated
 import typer
 
 from bench.reading import Cost, cost_of
+from bench.table import Row, print_table
 from testkit.traces import save_recording, synthetic
 
 Shape = tuple[int, int, int]
 """How many recordings, and the seconds and cells of each."""
 
+HEADER = "Input", "Command", "CPU", "Peak memory"
 MODEL = Path(__file__).parents[1] / "models"
 USUAL = (1, 1000, 256)
 LARGER = {
@@ -48,28 +50,18 @@ def _costs(shape: Shape, commands: list[str]) -> Iterator[tuple[str, Cost]]:
             yield command, cost_of([sys.executable, "-m", "damond", *words, *traces])
 
 
-def _print(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def _header(*names: str) -> None:
-    _print("Input", "Command", "CPU", "Peak memory", *names)
-    print("|---" * (4 + len(names)) + "|")
-
-
-def _row(name: str, command: str, cost: Cost, *ratios: float | None) -> None:
+def _row(name: str, command: str, cost: Cost, *ratios: float | None) -> Row:
     spent = f"{cost.cpu_s:.1f} s", f"{cost.peak_bytes >> 20} MiB"
-    _print(name, f"`{command}`", *spent, *("-" if x is None else f"{x:.1f}" for x in ratios))
+    return name, f"`{command}`", *spent, *("-" if x is None else f"{x:.1f}" for x in ratios)
 
 
-def _growth() -> None:
-    _header("Times `replay`", "Time, over usual", "Memory, over usual")
+def _growth() -> Iterator[Row]:
     forms = [verb + form for verb in ("train", "explain") for form in ("", " --json", " --html")]
     forms += ["train --against", "train --validate-only"]
     usual = dict(_costs(USUAL, ["replay", *forms]))
     for command in forms:
         cost = usual[command]
-        _row("Usual", command, cost, cost.cpu_s / usual["replay"].cpu_s, None, None)
+        yield _row("Usual", command, cost, cost.cpu_s / usual["replay"].cpu_s, None, None)
     for name, shape in LARGER.items():
         # `--html` prints the terminal's report too, so it is the costliest form.
         costs = dict(_costs(shape, ["replay", "train --html --against", "explain --html"]))
@@ -77,15 +69,15 @@ def _growth() -> None:
         for command, cost in costs.items():
             base = usual[command.removesuffix(" --against")]
             growth = cost.cpu_s / base.cpu_s, cost.peak_bytes / base.peak_bytes
-            _row(name, command, cost, cost.cpu_s / peer.cpu_s, *growth)
+            yield _row(name, command, cost, cost.cpu_s / peer.cpu_s, *growth)
 
 
 def main(week: Annotated[bool, typer.Option("--week", help="Train on a week.")] = False) -> None:
     if week:
-        _header()
-        _row(f"A week of {WEEK[2]} cells", *next(_costs(WEEK, ["train"])))
+        print_table(HEADER, [_row(f"A week of {WEEK[2]} cells", *next(_costs(WEEK, ["train"])))])
     else:
-        _growth()
+        ratios = "Times `replay`", "Time, over usual", "Memory, over usual"
+        print_table((*HEADER, *ratios), _growth())
 
 
 if __name__ == "__main__":

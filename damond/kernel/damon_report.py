@@ -11,9 +11,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from damond_policy.arrays import Floats, Ints
+from damond_policy.cells import PAGE_BITS
 
 # A key is a page's number, below that of its group. Addresses have 57 bits at most.
-_PAGE_BITS, _GROUP_SHIFT = 12, 45
+_GROUP_SHIFT = 57 - PAGE_BITS
 
 
 def _stretches(layout: Sequence[Ints]) -> list[set[int]]:
@@ -69,4 +70,4 @@ class Groups:
 
 
 def _keys(groups: Ints, addresses: Ints) -> Ints:
-    return (groups << _GROUP_SHIFT) + (addresses >> _PAGE_BITS)
+    return (groups << _GROUP_SHIFT) + (addresses >> PAGE_BITS)

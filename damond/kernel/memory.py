@@ -16,7 +16,7 @@ def _margin_bytes(limit_bytes: float) -> float:
 
 
 class Memory:
-    """The host's and the cgroups' memory at one moment. Each file is read at most once."""
+    """The host's and the cgroups' memory at one moment. Each figure is read at most once."""
 
     def __init__(self) -> None:
         self._headroom: dict[Path | None, tuple[float, float]] = {}

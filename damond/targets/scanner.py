@@ -303,17 +303,17 @@ def _surveyed(old: TrackedProcess, kin: Kin, claimed: Ints, crowds: Crowds) -> T
     began_s, cpu_ns = time.thread_time(), process.cpu_ns()
     # A fork or an exit changes what a whole family shares, so the family shares the CPU for it.
     regrouped = kin != old.kin or len(claimed) != old.claimed_blocks
-    changed = regrouped and age_s >= kin[0] * rest_s
+    changed, sizes = regrouped and age_s >= kin[0] * rest_s, None
     if cpu_ns != old.cpu_ns and not changed:
-        mapped_bytes, used_bytes = _sizes(process)
+        sizes = mapped_bytes, used_bytes = _sizes(process)
         change_bytes = abs(mapped_bytes - old.mapped_bytes) + abs(used_bytes - old.used_bytes)
         changed = change_bytes >= CHANGE_BYTES
     wait_s, idle_wait_s = (crowd.rest_s(old.survey_cost_s) for crowd in crowds)
     if age_s < (wait_s if changed else max(MAX_SURVEY_AGE_S, 10 * rest_s, idle_wait_s)):
-        news = changed, -1 if changed else cpu_ns
-        same = news == (old.changing, old.cpu_ns)
-        return old if same else replace(old, changing=changed, cpu_ns=news[1])
-    sizes = _sizes(process)
+        unchanged_ns = -1 if changed else cpu_ns
+        same = (changed, unchanged_ns) == (old.changing, old.cpu_ns)
+        return old if same else replace(old, changing=changed, cpu_ns=unchanged_ns)
+    sizes = sizes or _sizes(process)
     known = old.memory.survey.extents if kin[0] < MIN_SERVER_FAMILY else _NONE
     memory = replace(old.memory, survey=survey(process, known, claimed))
     cost_s = time.thread_time() - began_s

@@ -13,9 +13,10 @@ import re
 
 # Before Linux 5.18 the id was a kernel pointer, which perf prints with a sign.
 _NOT_DECIMAL = re.compile(rb": (0x[0-9a-f]{1,16}|-[1-9]\d{0,18})\b")
+_NO_TARGET = re.compile(rb"aggregated\((?! *target_id)")
 # In the order of either event's structure.
 _FIELDS = re.compile(
-    rb"aggregated\( *(?:target_id: +(\d+) *, *)?(?:nr_regions: +(\d+) *, *)?"
+    rb"aggregated\( *target_id: +(\d+) *, *(?:nr_regions: +(\d+) *, *)?"
     rb"(?:start: +(\d+) *, *)?end: +(\d+) *(?(2)|, *nr_regions: +(\d+) *)"
     rb"(?:, *nr_accesses: +(\d+) *)?(?:, *age: +\d+ *)?(?:, *probe_hits[^\n()]*)?\)"
 )
@@ -34,6 +35,7 @@ def has_perf_trace(text: bytes) -> bool:
 def as_ftrace(text: bytes) -> bytes:
     """Line for line. A damaged event stays one, so that it is reported with its line's number."""
     text = _NOT_DECIMAL.sub(lambda number: b": %d" % (int(number[1], 0) % (1 << 64)), text)
+    text = _NO_TARGET.sub(b"aggregated(target_id: 0, ", text)
     # A leading 0 stands for a field that is left out.
-    text = _FIELDS.sub(rb"aggregated(target_id=0\1 nr_regions=\2\5 0\3-\4: 0\6)", text)
+    text = _FIELDS.sub(rb"aggregated(target_id=\1 nr_regions=\2\5 0\3-\4: 0\6)", text)
     return _LINE.sub(rb"kdamond.0-\3 [0] \1\2us: \4: \5", text)

@@ -67,7 +67,7 @@ class TextBlock:
         at, valid = found + len(event), np.ones(len(found), bool)
         numbers = []
         for blank, label, most_digits in (
-            (True, b"target_id=", 21),
+            (True, b"target_id=", 20),
             (True, b"nr_regions=", 10),
             (True, b"", 19),
             (False, b"-", 19),
